@@ -1,0 +1,120 @@
+package evloop
+
+import (
+	"reflect"
+
+	"github.com/evloop/evloop/internal/queue"
+)
+
+// callbackState is what surrounds each callback.
+type callbackState struct {
+	guarded    bool // callbacks go through guard
+	queued     bool // ticks or microtasks may be waiting
+	ticks      queue.FIFO[func()]
+	microtasks queue.FIFO[func()]
+}
+
+// A site tells people what a handle, hold or request is and whose code it runs.
+type site struct {
+	kind string
+	pc   uintptr
+}
+
+// funcPC returns the code address of the function fn, or 0 for nil.
+func funcPC[F any](fn F) uintptr { return reflect.ValueOf(fn).Pointer() }
+
+// call runs a user's callback, then the ticks and microtasks that it queued. Every
+// callback goes through call or invoke, never nested, and with the library's state
+// already consistent, because a panic may leave the run from here.
+func (l *Loop) call(fn func()) {
+	l.callOnly(fn)
+	if l.callbacks.queued {
+		l.drain()
+	}
+}
+
+func (l *Loop) callOnly(fn func()) {
+	if l.callbacks.guarded {
+		l.guard(funcPC(fn), fn)
+	} else {
+		fn()
+	}
+}
+
+// invoke is call for a callback of another type: run calls fn with its arguments.
+func invoke[F any](l *Loop, fn F, run func()) {
+	var pc uintptr
+	if l.callbacks.guarded {
+		pc = funcPC(fn)
+	}
+	l.invokeAt(pc, run)
+}
+
+// invokeAt is invoke for a callback known by its code address.
+func (l *Loop) invokeAt(pc uintptr, run func()) {
+	if l.callbacks.guarded {
+		l.guard(pc, run)
+	} else {
+		run()
+	}
+	if l.callbacks.queued {
+		l.drain()
+	}
+}
+
+// guard runs the callback at pc and keeps its panic from leaving the loop.
+func (l *Loop) guard(_ uintptr, run func()) {
+	defer func() {
+		if v := recover(); v != nil {
+			l.handlePanic(newPanicError(v))
+		}
+	}()
+	run()
+}
+
+func (l *Loop) handlePanic(err *PanicError) {
+	if l.opts.OnPanic != nil {
+		l.opts.OnPanic(err)
+		return
+	}
+	// Only Close guards without a handler: it has to finish, and its error is often ignored.
+	l.logger().Error("evloop: callback panicked during Close", "panic", err.Value, "stack", string(err.Stack))
+	if l.teardown.panicked == nil {
+		l.teardown.panicked = err
+	}
+}
+
+// NextTick queues fn to run as soon as the current callback returns, or on entry
+// to the next run, like Node's process.nextTick. An endless chain starves the loop.
+func (l *Loop) NextTick(fn func()) {
+	require(fn != nil, "NextTick", "callback")
+	l.queueBetween(&l.callbacks.ticks, fn)
+}
+
+// Microtask is like [Loop.NextTick], but fn runs once the ticks are done. A tick
+// that a microtask queues waits for all microtasks.
+func (l *Loop) Microtask(fn func()) {
+	require(fn != nil, "Microtask", "callback")
+	l.queueBetween(&l.callbacks.microtasks, fn)
+}
+
+func (l *Loop) queueBetween(q *queue.FIFO[func()], fn func()) {
+	if l.admit() {
+		q.Push(fn)
+		l.callbacks.queued = true
+	}
+}
+
+// drain runs ticks, then microtasks, until both queues are empty.
+func (l *Loop) drain() {
+	c := &l.callbacks
+	for c.ticks.Len() > 0 || c.microtasks.Len() > 0 {
+		for c.ticks.Len() > 0 {
+			l.callOnly(c.ticks.Pop())
+		}
+		for c.microtasks.Len() > 0 {
+			l.callOnly(c.microtasks.Pop())
+		}
+	}
+	c.queued = false
+}

@@ -1,0 +1,65 @@
+package evloop
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+)
+
+var (
+	// ErrClosed reports the use of a closed loop or handle, or work that closing
+	// cut short. It matches [net.ErrClosed].
+	ErrClosed error = closedError{}
+	// ErrRunning reports an attempt to run or close a loop that is running.
+	ErrRunning = errors.New("evloop: loop is running")
+	// ErrQueueFull reports that a queue of posts, jobs or messages is at its limit.
+	ErrQueueFull = errors.New("evloop: queue is full")
+	// ErrBufferFull reports that buffered input or output passed its limit.
+	ErrBufferFull = errors.New("evloop: buffer is full")
+)
+
+// errGoexit stands in for the panic value of a function that called runtime.Goexit.
+var errGoexit = errors.New("runtime.Goexit was called")
+
+type closedError struct{}
+
+func (closedError) Error() string { return "evloop: closed" }
+func (closedError) Unwrap() error { return net.ErrClosed }
+
+// PanicError is a recovered panic.
+type PanicError struct {
+	Value any    // what was passed to panic
+	Stack []byte // the panicking goroutine's stack
+}
+
+// Error describes the panic's value.
+func (e *PanicError) Error() string { return fmt.Sprint("evloop: panic: ", e.Value) }
+
+// Unwrap returns Value if it is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+// newPanicError wraps the result of recover. It must be called while the deferred
+// function is running, when the stack still shows the cause.
+func newPanicError(recovered any) *PanicError {
+	switch v := recovered.(type) {
+	case *PanicError:
+		return v // passed on from another stack, which is the one of interest
+	case nil:
+		recovered = errGoexit
+	}
+	return &PanicError{Value: recovered, Stack: debug.Stack()}
+}
+
+// require panics unless the argument called what was given to the function called where.
+func require(given bool, where, what string) {
+	if !given {
+		panicNil(where, what)
+	}
+}
+
+//go:noinline
+func panicNil(where, what string) { panic("evloop: " + where + ": nil " + what) }

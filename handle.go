@@ -1,0 +1,202 @@
+package evloop
+
+import (
+	"iter"
+
+	"github.com/evloop/evloop/internal/queue"
+)
+
+// Handle is the lifecycle shared by everything long-lived on a loop. Only this
+// package implements it.
+type Handle interface {
+	// Close stops the handle and schedules its close callback. It returns
+	// [ErrClosed] the second time.
+	Close() error
+	// OnClose sets the close callback, which runs once, in the close phase, after
+	// every completion that the handle still owed. Its argument is nil for an
+	// orderly close, and ErrClosed for an abort that has no other cause.
+	OnClose(func(error))
+	// Ref makes the handle keep the loop alive while it is active, as it does at first.
+	Ref()
+	// Unref lets the loop end while the handle is active.
+	Unref()
+	// Active reports whether the handle is started.
+	Active() bool
+
+	base() *handle
+}
+
+// A resource is a handle as the core sees it.
+type resource interface {
+	base() *handle
+	// abort closes the handle at once. It runs no callback.
+	abort(cause error)
+	site() site
+}
+
+// handle is the state that every kind of Handle embeds.
+type handle struct {
+	loop       *Loop
+	onClose    func(error)
+	owed       int32 // completions in the pending queue, which the close callback follows
+	active     bool
+	unref      bool
+	closed     bool
+	registered bool
+}
+
+// newHandle returns an inactive handle, already closed if the loop is.
+func (l *Loop) newHandle() handle { return handle{loop: l, closed: !l.admit()} }
+
+func (h *handle) base() *handle { return h }
+
+// OnClose sets the close callback. See [Handle].
+func (h *handle) OnClose(fn func(error)) {
+	require(fn != nil, "OnClose", "callback")
+	h.onClose = fn
+}
+
+// Ref makes the handle keep the loop alive while it is active, as it does at first.
+func (h *handle) Ref() { h.setState(h.active, false) }
+
+// Unref lets the loop end while the handle is active.
+func (h *handle) Unref() { h.setState(h.active, true) }
+
+// Active reports whether the handle is started.
+func (h *handle) Active() bool { return h.active }
+
+func (h *handle) setActive(active bool) { h.setState(active, h.unref) }
+
+func (h *handle) setState(active, unref bool) {
+	if h.active && !h.unref {
+		h.loop.referents--
+	}
+	h.active, h.unref = active, unref
+	if active && !unref {
+		h.loop.referents++
+	}
+}
+
+// later runs fn from the pending queue, ahead of the close callback.
+func (h *handle) later(fn step) {
+	h.owed++
+	h.loop.enqueue(step(func() {
+		h.owed--
+		fn()
+	}))
+}
+
+// finish marks the handle closed and schedules its close callback. The handle must
+// already have released what it holds.
+func (h *handle) finish(cause error) {
+	h.closed = true
+	h.setActive(false)
+	if h.registered {
+		h.loop.registry.remove(h)
+	}
+	h.loop.closing.next = append(h.loop.closing.next, closure{h, cause})
+}
+
+// closeNow is Close for a handle that has nothing to wait for.
+func closeNow(r resource) error {
+	if r.base().closed {
+		return ErrClosed
+	}
+	r.abort(nil)
+	return nil
+}
+
+type closure struct {
+	handle *handle
+	cause  error
+}
+
+// closeQueue holds the close callbacks owed. Both slices are stacks.
+type closeQueue struct {
+	next, batch []closure
+}
+
+// maxIdleClosures bounds what a burst of closes leaves allocated.
+const maxIdleClosures = 1024
+
+func (q *closeQueue) waiting() bool { return len(q.next)+len(q.batch) > 0 }
+
+// runClosing runs the close callbacks, newest first. Those that they cause wait a tick.
+func (l *Loop) runClosing() {
+	if l.closing.waiting() {
+		l.runClosingBatch()
+	}
+}
+
+func (l *Loop) runClosingBatch() {
+	q := &l.closing
+	if len(q.batch) == 0 { // otherwise a panic cut the last pass short
+		q.batch, q.next = q.next, q.batch
+	}
+	for last := len(q.batch) - 1; last >= 0; last-- {
+		c := q.batch[last]
+		q.batch[last] = closure{}
+		q.batch = q.batch[:last]
+		if c.handle.owed > 0 {
+			q.next = append(q.next, c)
+		} else if fn := c.handle.onClose; fn != nil {
+			c.handle.onClose = nil
+			invoke(l, fn, func() { fn(c.cause) })
+		}
+	}
+	if cap(q.batch) > maxIdleClosures {
+		q.batch = nil
+	}
+}
+
+// registry holds, oldest first, the open handles that the loop cannot reach through
+// its timers, hooks or descriptors.
+type registry struct {
+	list  queue.List[resource]
+	nodes map[*handle]*queue.Node[resource]
+}
+
+// add keeps r until its handle finishes.
+func (g *registry) add(r resource) {
+	if g.nodes == nil {
+		g.nodes = make(map[*handle]*queue.Node[resource])
+	}
+	node := &queue.Node[resource]{Value: r}
+	g.list.PushBack(node)
+	g.nodes[r.base()] = node
+	r.base().registered = true
+}
+
+func (g *registry) remove(h *handle) {
+	g.list.Remove(g.nodes[h])
+	delete(g.nodes, h)
+	h.registered = false
+}
+
+// resources yields each handle that the loop holds. They must not change meanwhile.
+func (l *Loop) resources() iter.Seq[resource] {
+	return func(yield func(resource) bool) {
+		for r := range l.registry.list.All() {
+			if !yield(r) {
+				return
+			}
+		}
+		for r := range l.descriptors.all() {
+			if !r.base().registered && !yield(r) {
+				return
+			}
+		}
+		for _, hooks := range [...]*hookList{&l.idle, &l.prepare, &l.check} {
+			for h := range hooks.All() {
+				if !yield(h) {
+					return
+				}
+			}
+		}
+		for t := range l.timers.all() {
+			if !t.internal && !yield(t) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,221 @@
+package evloop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/evloop/evloop/internal/queue"
+)
+
+const defaultQueueLimit = 1 << 20
+
+// Options configures a [Loop]. A zero field means its default.
+type Options struct {
+	// Pool runs the loop's jobs. By default the loop has one of its own.
+	Pool *Pool
+	// OnPanic receives a callback's panic, after which the loop carries on.
+	// Without it the panic leaves Run, and Run and Close can still be called.
+	OnPanic func(*PanicError)
+	// Logger receives faults that no callback is there to be told of.
+	// The default is [slog.Default].
+	Logger *slog.Logger
+	// VirtualTime stops the clock until the loop would sleep for a timer with
+	// nothing ready and no job outstanding. It then jumps to that deadline, unless
+	// only a [Loop.Hold] keeps the loop alive.
+	VirtualTime bool
+
+	// MaxPosts limits the posts waiting to run. The default is 2^20.
+	MaxPosts int
+	// MaxGo limits the [Go] calls in flight. The default is 2^20.
+	MaxGo int
+}
+
+// Loop is an event loop. Unless a method says "any goroutine", use a loop and its
+// handles from its callbacks, or from one goroutine while it is not running.
+type Loop struct {
+	opts  Options
+	clock clock
+
+	running   atomic.Bool // Run or Close is in progress
+	stopped   atomic.Bool
+	runDone   <-chan struct{} // the Done channel of Run's context
+	fault     error           // why the poller failed, which ends the run
+	stage     stage
+	teardown  teardown
+	referents int // active, referenced handles and immediates
+
+	// What each phase runs.
+	pending              pendingQueue
+	idle, prepare, check hookList
+	descriptors          descriptorTable
+	poller               poller
+	immediates           immediateQueue
+	closing              closeQueue
+	timers               timerHeap
+	realTimers           timerHeap // the library's own waits, which ignore virtual time
+
+	callbacks callbackState
+	unflushed queue.FIFO[flusher]
+	registry  registry
+	requests  requestSet
+	jobs      jobCounts
+	courtesy  courtesy
+}
+
+// New returns a loop. Nil options mean the defaults. Call [Loop.Close] to release it.
+func New(opts *Options) (*Loop, error) {
+	l := new(Loop)
+	if opts != nil {
+		l.opts = *opts
+	}
+	if err := l.opts.applyDefaults(); err != nil {
+		return nil, err
+	}
+	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
+	l.callbacks.guarded = l.opts.OnPanic != nil
+	l.pending.bell = make(chan struct{}, 1)
+	if err := l.poller.open(); err != nil {
+		return nil, fmt.Errorf("evloop: %w", err)
+	}
+	if l.opts.Pool == nil {
+		l.opts.Pool = newPool(PoolOptions{}, l.logger())
+	}
+	l.opts.Pool.attach()
+	return l, nil
+}
+
+func (o *Options) applyDefaults() error {
+	return cmp.Or(
+		defaultLimit("MaxPosts", &o.MaxPosts, defaultQueueLimit),
+		defaultLimit("MaxGo", &o.MaxGo, defaultQueueLimit),
+	)
+}
+
+// defaultLimit replaces a zero limit with def and rejects a negative one.
+func defaultLimit[N int | time.Duration](name string, limit *N, def N) error {
+	if *limit < 0 {
+		return fmt.Errorf("evloop: %s is negative: %v", name, *limit)
+	}
+	*limit = cmp.Or(*limit, def)
+	return nil
+}
+
+// Run runs the loop until it is out of work or stopped, and then returns nil, or
+// until ctx ends, and then returns ctx.Err(). The tick in progress finishes first.
+// Nothing is closed, so Run can be called again.
+func (l *Loop) Run(ctx context.Context) error {
+	require(ctx != nil, "Run", "context")
+	if err := l.enter(); err != nil {
+		return err
+	}
+	defer l.leave()
+	if l.runDone = ctx.Done(); l.runDone != nil {
+		defer context.AfterFunc(ctx, l.wake)()
+	}
+	if l.begin() {
+		l.runTimers()
+		// As in libuv, a whole tick follows even if that pass fired the last timer.
+		for alive := true; alive && !l.interrupted(); alive = l.Alive() {
+			l.tick(true)
+		}
+	}
+	return cmp.Or(l.fault, ctx.Err())
+}
+
+// RunOnce runs one tick. It sleeps until there is work, unless the tick began with some.
+func (l *Loop) RunOnce() error { return l.runOne(true) }
+
+// RunNoWait runs one tick and never sleeps.
+func (l *Loop) RunNoWait() error { return l.runOne(false) }
+
+func (l *Loop) runOne(wait bool) error {
+	if err := l.enter(); err != nil {
+		return err
+	}
+	defer l.leave()
+	if l.begin() {
+		l.tick(wait && !l.busy())
+	}
+	return l.fault
+}
+
+// Alive reports whether the loop has a reason to run: an active, referenced handle
+// or immediate, a request, a hold, or a post or callback that it still owes.
+func (l *Loop) Alive() bool {
+	// Holds are read before the queue, since their owners post and then release.
+	return l.expectsWork() || l.pending.waiting() || l.closing.waiting()
+}
+
+// Now returns the time on the loop's clock, which is virtual if the loop was made so.
+func (l *Loop) Now() time.Time {
+	if l.clock.isVirtual {
+		return l.clock.start.Add(time.Duration(l.clock.virtual))
+	}
+	return time.Now()
+}
+
+// Stop makes the run return once the tick in progress has finished. If the loop is
+// not running, its next run returns at once. Any goroutine may call it.
+func (l *Loop) Stop() {
+	l.stopped.Store(true)
+	l.wake()
+}
+
+// enter claims the loop for a run.
+func (l *Loop) enter() error {
+	if !l.running.CompareAndSwap(false, true) {
+		return ErrRunning
+	}
+	if l.stage != stageOpen {
+		l.running.Store(false)
+		return ErrClosed
+	}
+	return nil
+}
+
+// begin runs what was queued before the run, and reports whether to go on to a tick.
+func (l *Loop) begin() bool {
+	if l.interrupted() {
+		return false
+	}
+	l.drain()
+	l.flush()
+	return l.Alive() && !l.interrupted()
+}
+
+// leave ends a run, also one that a panic cut short.
+func (l *Loop) leave() {
+	l.flush()
+	l.runDone = nil
+	l.stopped.Store(false)
+	l.running.Store(false)
+}
+
+// interrupted reports whether the run has been told to end.
+func (l *Loop) interrupted() bool {
+	if l.runDone != nil {
+		select {
+		case <-l.runDone:
+			return true
+		default:
+		}
+	}
+	return l.stopped.Load() || l.fault != nil
+}
+
+// ownsWork reports whether a handle or a request keeps the loop alive.
+func (l *Loop) ownsWork() bool { return l.referents > 0 || l.requests.n > 0 }
+
+// expectsWork reports whether there is anything to sleep for.
+func (l *Loop) expectsWork() bool { return l.ownsWork() || l.pending.holdCount.Load() > 0 }
+
+// busy reports whether callbacks are ready to run that a sleep would delay.
+func (l *Loop) busy() bool {
+	return l.idle.Len() > 0 || l.immediates.referenced > 0 || l.pending.waiting()
+}
+
+func (l *Loop) logger() *slog.Logger { return cmp.Or(l.opts.Logger, slog.Default()) }

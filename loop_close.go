@@ -1,0 +1,122 @@
+package evloop
+
+import (
+	"errors"
+	"slices"
+)
+
+type stage uint8
+
+const (
+	stageOpen stage = iota
+	stageClosing
+	stageClosed
+)
+
+// teardown is the state of a Close in progress.
+type teardown struct {
+	allowance int   // how much more new work callbacks may start
+	dropped   error // the first loss of written bytes
+	panicked  error // the first panic that no OnPanic took
+}
+
+// Callbacks that start work during Close are answered up to this allowance, which
+// any finite clean-up stays within and which ends an endless one quickly.
+const (
+	closeAllowance        = 1 << 16
+	closeAllowancePerItem = 16
+)
+
+var errEndlessClose = errors.New("evloop: callbacks kept starting work during Close; the last of it was dropped")
+
+// Close releases the loop, which must not be running. It refuses new posts and runs
+// the accepted ones, aborts open handles, cancels requests, waits for the jobs that
+// are already running, and delivers every completion owed. Requests started
+// meanwhile fail with [ErrClosed].
+//
+// It returns an error if it dropped written bytes, if a callback panicked with no
+// OnPanic to take it, or if it had to cut off callbacks that kept starting work.
+//
+// Afterwards calls that can return ErrClosed do, the methods of [Handle] are
+// harmless, and starting a request panics.
+func (l *Loop) Close() error {
+	if !l.running.CompareAndSwap(false, true) {
+		return ErrRunning
+	}
+	defer l.running.Store(false)
+	if l.stage == stageClosed {
+		return ErrClosed
+	}
+	l.stage = stageClosing
+	l.callbacks.guarded = true
+	l.pending.refusePosts()
+	l.teardown.allowance = closeAllowance + closeAllowancePerItem*l.outstanding()
+
+	l.drain()
+	l.runPending()
+	l.runPending() // the first may only have finished a pass that a panic cut short
+	l.flush()
+	l.abortHandles()
+	l.requests.cancelAll(ErrClosed)
+	for l.requests.n > 0 || l.pending.waiting() || l.closing.waiting() {
+		if !l.closing.waiting() {
+			l.awaitCompletion()
+		}
+		l.runPending()
+		l.runClosing()
+		l.abortHandles()
+	}
+	l.immediates.dropAll()
+	l.requests.releaseIdleGroup()
+
+	l.stage = stageClosed
+	l.opts.Pool.detach()
+	err := errors.Join(l.teardown.dropped, l.teardown.panicked, l.poller.close())
+	if l.teardown.allowance < 0 {
+		err = errors.Join(err, errEndlessClose)
+	}
+	return err
+}
+
+// outstanding counts what Close may have to call back.
+func (l *Loop) outstanding() int {
+	l.pending.mu.Lock()
+	n := l.pending.inbox.Len()
+	l.pending.mu.Unlock()
+	for range l.resources() {
+		n++
+	}
+	return n + l.pending.batch.Len() + l.requests.n + len(l.closing.next) +
+		l.callbacks.ticks.Len() + l.callbacks.microtasks.Len()
+}
+
+// admit reports whether a new handle, queued callback or refusal may be recorded.
+func (l *Loop) admit() bool {
+	if l.stage == stageClosing {
+		l.teardown.allowance--
+		return l.teardown.allowance >= 0
+	}
+	return l.stage == stageOpen
+}
+
+func (l *Loop) abortHandles() {
+	// Collected first, because aborting takes a handle out of what is being walked.
+	for _, r := range slices.Collect(l.resources()) {
+		if !r.base().closed {
+			r.abort(ErrClosed)
+		}
+	}
+}
+
+// awaitCompletion blocks until the pending queue is not empty, or a stray wake-up.
+func (l *Loop) awaitCompletion() {
+	q := &l.pending
+	q.mu.Lock()
+	if q.waiting() {
+		q.mu.Unlock()
+		return
+	}
+	q.sleeper = onBell
+	q.mu.Unlock()
+	<-q.bell
+}

@@ -1,0 +1,65 @@
+package evloop
+
+// pendingPassesAfterPoll bounds how far a chain of completions can advance before
+// the rest of the tick gets its turn.
+const pendingPassesAfterPoll = 8
+
+// tick is one iteration of the loop, in the order of libuv's uv_run.
+func (l *Loop) tick(maySleep bool) {
+	l.runPending()
+	l.runHooks(&l.idle)
+	l.runHooks(&l.prepare)
+
+	l.flush()
+	l.poll(maySleep)
+	l.flush()
+	for i := 0; i < pendingPassesAfterPoll && l.pending.waiting(); i++ {
+		l.runPending()
+		l.flush()
+	}
+
+	l.runHooks(&l.check)
+	l.runImmediates()
+	l.runClosing()
+	l.runTimers()
+	l.flush()
+}
+
+// poll dispatches I/O events. If the loop has nothing else to do it first sleeps:
+// until an event, the next timer, or a wake-up from another goroutine.
+func (l *Loop) poll(maySleep bool) {
+	for maySleep && l.shouldSleep() {
+		now, deadline := l.nextDeadline()
+		if deadline <= now {
+			break
+		}
+		if l.canSkipTime() {
+			l.skipTime()
+			return
+		}
+		if l.dispatch(l.sleep(now, deadline)) || l.timerDue(deadline) {
+			return
+		}
+		if l.pending.waiting() {
+			return // the sleep has just looked at the descriptors
+		}
+	}
+	l.pollNow()
+	l.shareProcessor()
+}
+
+// shouldSleep reports whether sleeping would delay nothing, and something will end it.
+func (l *Loop) shouldSleep() bool {
+	return !l.busy() && !l.closing.waiting() && l.expectsWork() && !l.interrupted()
+}
+
+// A flusher holds output gathered during the tick, so that many small writes leave
+// in one system call. It runs no callback.
+type flusher interface{ flush() }
+
+// flush sends the gathered output.
+func (l *Loop) flush() {
+	for l.unflushed.Len() > 0 {
+		l.unflushed.Pop().flush()
+	}
+}

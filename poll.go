@@ -1,0 +1,186 @@
+package evloop
+
+import (
+	"iter"
+	"strings"
+)
+
+// Each platform defines a poller with these methods. It only reports readiness;
+// everything else is written once, here.
+//
+//	open() error
+//	set(fd int, from, to Events) error
+//		Changes a level-triggered interest at once. With no interest, fd is silent.
+//	poll() ([]readiness, error)
+//		Returns up to pollBatch events, one per descriptor, without blocking. They
+//		are valid until the next poll or wait.
+//	wait(now, deadline instant) ([]readiness, error)
+//		Is poll, but blocks until an event, the deadline or a wake. It may return
+//		early. If the deadline is never, now is not meaningful.
+//	wake()
+//		Ends the wait in progress, or else the next one. Any goroutine may call
+//		it, also after close.
+//	close() error
+
+const pollBatch = 1024
+
+// readiness is one event. An error or a hang-up shows as both directions.
+type readiness struct {
+	fd     int32
+	events Events
+}
+
+// Events is a set of conditions on a descriptor.
+type Events uint8
+
+// The conditions that can be watched.
+const (
+	Readable Events = 1 << iota
+	Writable
+
+	allEvents = Readable | Writable
+)
+
+// String returns the names of the conditions, such as "Readable|Writable".
+func (e Events) String() string {
+	var names []string
+	if e&Readable != 0 {
+		names = append(names, "Readable")
+	}
+	if e&Writable != 0 {
+		names = append(names, "Writable")
+	}
+	if names == nil {
+		return "0"
+	}
+	return strings.Join(names, "|")
+}
+
+// A source is a handle that has claimed a descriptor.
+type source interface {
+	resource
+	// ready is called in the poll phase with events that the source asked for.
+	ready(Events)
+}
+
+type descriptor struct {
+	source source
+	want   Events
+	since  uint32 // the batch that was current when fetched events last became void
+}
+
+// descriptorPage keeps the table from copying as it grows, and small when sparse.
+type descriptorPage [256]descriptor
+
+// descriptorTable maps descriptor numbers to their sources.
+type descriptorTable struct {
+	pages    []*descriptorPage
+	claimed  int
+	watching int    // descriptors with an interest
+	batch    uint32 // counts the batches dispatched
+}
+
+const pageLen = len(descriptorPage{})
+
+func (t *descriptorTable) at(fd int) *descriptor {
+	page := fd / pageLen
+	for page >= len(t.pages) {
+		t.pages = append(t.pages, nil)
+	}
+	if t.pages[page] == nil {
+		t.pages[page] = new(descriptorPage)
+	}
+	return &t.pages[page][fd%pageLen]
+}
+
+func (t *descriptorTable) all() iter.Seq[source] {
+	return func(yield func(source) bool) {
+		left := t.claimed
+		for _, page := range t.pages {
+			for i := 0; page != nil && left > 0 && i < pageLen; i++ {
+				if s := page[i].source; s != nil {
+					if left--; !yield(s) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// claim routes fd's events to s, with no interest yet. Events already fetched for
+// the number belong to an earlier owner and are dropped.
+func (l *Loop) claim(fd int, s source) {
+	d := l.descriptors.at(fd)
+	if d.source != nil {
+		// The kernel handed the number out again, so its owner closed it while watched.
+		d.source.abort(errClosedWhileWatched)
+	}
+	*d = descriptor{source: s, since: l.descriptors.batch}
+	l.descriptors.claimed++
+}
+
+// setInterest changes which events a claimed descriptor reports.
+func (l *Loop) setInterest(fd int, want Events) error {
+	d := l.descriptors.at(fd)
+	if want == d.want {
+		return nil
+	}
+	// Removal fails only if the descriptor is gone already, and its interest with it.
+	if err := l.poller.set(fd, d.want, want); err != nil && want != 0 {
+		return err
+	}
+	if d.want == 0 {
+		l.descriptors.watching++
+	} else if want == 0 {
+		l.descriptors.watching--
+	}
+	d.want = want
+	return nil
+}
+
+// unclaim must come before closing fd: epoll keeps reporting a closed descriptor
+// for as long as a duplicate lives, and cannot be told to stop.
+func (l *Loop) unclaim(fd int) {
+	_ = l.setInterest(fd, 0) // removal never fails
+	*l.descriptors.at(fd) = descriptor{}
+	l.descriptors.claimed--
+}
+
+// pollNow dispatches the events that are ready, and reports whether there were any.
+func (l *Loop) pollNow() bool {
+	return l.descriptors.watching > 0 && l.dispatch(l.fetch())
+}
+
+func (l *Loop) fetch() []readiness {
+	ready, err := l.poller.poll()
+	if err != nil {
+		l.fault = err
+	}
+	return ready
+}
+
+// dispatch delivers a batch and reports whether any event found its source. After a
+// full batch it fetches more, until every descriptor can have had a turn.
+func (l *Loop) dispatch(ready []readiness) (delivered bool) {
+	t := &l.descriptors
+	for left := t.watching; len(ready) > 0; ready = l.fetch() {
+		t.batch++
+		for _, r := range ready {
+			// An earlier callback may have dropped the interest or reused the number.
+			d := t.at(int(r.fd))
+			if events := r.events & d.want; events != 0 && d.since != t.batch {
+				delivered = true
+				d.source.ready(events)
+			}
+		}
+		// A full batch may have held one entry of the poller's own.
+		if left -= len(ready); left <= 0 || len(ready) < pollBatch-1 {
+			break
+		}
+	}
+	if delivered {
+		l.shareProcessor() // a wait that always finds an event never sleeps
+	}
+	return delivered
+}

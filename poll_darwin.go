@@ -1,0 +1,26 @@
+package evloop
+
+import "golang.org/x/sys/unix"
+
+// The macOS kernel's side of the kqueue back end, which is in poll_kqueue.go so
+// that the same source also builds on Linux against a model.
+
+type kevent = unix.Kevent_t
+
+const (
+	evfiltRead  = unix.EVFILT_READ
+	evfiltWrite = unix.EVFILT_WRITE
+	evfiltUser  = unix.EVFILT_USER
+	evAdd       = unix.EV_ADD
+	evDelete    = unix.EV_DELETE
+	evClear     = unix.EV_CLEAR
+	noteTrigger = unix.NOTE_TRIGGER
+)
+
+func sysKqueue() (int, error) { return unix.Kqueue() }
+
+func sysKevent(kq int, changes, events []kevent, timeout *unix.Timespec) (int, error) {
+	return unix.Kevent(kq, changes, events, timeout)
+}
+
+func sysClose(fd int) error { return unix.Close(fd) }

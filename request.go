@@ -1,0 +1,184 @@
+package evloop
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/evloop/evloop/internal/queue"
+)
+
+// A request is unfinished work that keeps the loop alive. It is embedded in its
+// owner, which calls begin, optionally watch, and end, all on the loop.
+type request struct {
+	node  queue.Node[requestOwner]
+	group *requestGroup
+	site  site
+}
+
+type requestOwner interface {
+	asRequest() *request
+	// cancel makes the request finish soon, without another poll. It runs no
+	// callback, and may be called more than once.
+	cancel(cause error)
+}
+
+func (r *request) asRequest() *request { return r }
+
+// requestGroup holds the requests that one context cancels, so that a context
+// shared by many is watched once.
+type requestGroup struct {
+	queue.List[requestOwner]
+	ctx     context.Context
+	unwatch func() bool
+}
+
+// requestSet is a loop's unfinished requests.
+type requestSet struct {
+	n         int
+	unwatched requestGroup
+	groups    map[<-chan struct{}]*requestGroup
+	idle      *requestGroup // the last group to empty, kept because its context tends to come again
+}
+
+// refusal returns why a request, started by the function called where, must not
+// begin, or nil. Hand the error to refuse.
+func (l *Loop) refusal(ctx context.Context, where string) error {
+	require(ctx != nil, where, "context")
+	switch l.stage {
+	case stageClosed:
+		panic("evloop: " + where + " on a closed loop")
+	case stageClosing:
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+// refuse completes a request that never began.
+func refuse[T any](l *Loop, done func(T, error), err error) {
+	if done != nil && l.admit() {
+		var zero T
+		l.enqueue(step(func() { invoke(l, done, func() { done(zero, err) }) }))
+	}
+}
+
+// withoutResult adapts a done that takes only an error. Nil stays nil.
+func withoutResult(done func(error)) func(struct{}, error) {
+	if done == nil {
+		return nil
+	}
+	return func(_ struct{}, err error) { done(err) }
+}
+
+func (s *requestSet) begin(owner requestOwner, at site) {
+	r := owner.asRequest()
+	r.node.Value, r.site = owner, at
+	r.group = &s.unwatched
+	r.group.PushBack(&r.node)
+	s.n++
+}
+
+func (s *requestSet) end(r *request) {
+	s.leaveGroup(r)
+	s.n--
+}
+
+// watch makes the end of ctx cancel r, which has begun.
+func (l *Loop) watch(ctx context.Context, r *request) {
+	done := ctx.Done()
+	if done == nil {
+		return
+	}
+	s := &l.requests
+	g := s.groups[done]
+	if g == nil {
+		g = &requestGroup{ctx: ctx}
+		g.unwatch = context.AfterFunc(ctx, func() { l.postUnlessClosing(g) })
+		if s.groups == nil {
+			s.groups = make(map[<-chan struct{}]*requestGroup)
+		}
+		s.groups[done] = g
+	}
+	if g == s.idle {
+		s.idle = nil
+	}
+	s.move(r, g)
+}
+
+// postUnlessClosing queues an item that Close makes needless.
+func (l *Loop) postUnlessClosing(item pendingItem) {
+	l.pending.mu.Lock()
+	if !l.pending.refusing {
+		l.pending.push(item)
+	}
+	l.unlockAndWake()
+}
+
+// run cancels the group's requests, now that its context has ended.
+func (g *requestGroup) run(l *Loop) {
+	s := &l.requests
+	for g.Len() > 0 {
+		owner := g.Front().Value
+		s.move(owner.asRequest(), &s.unwatched)
+		owner.cancel(g.ctx.Err())
+	}
+	if g == s.idle {
+		s.releaseIdleGroup()
+	}
+}
+
+func (s *requestSet) move(r *request, to *requestGroup) {
+	s.leaveGroup(r)
+	r.group = to
+	to.PushBack(&r.node)
+}
+
+func (s *requestSet) leaveGroup(r *request) {
+	g := r.group
+	g.Remove(&r.node)
+	r.group = nil
+	if g.Len() == 0 && g != &s.unwatched {
+		s.releaseIdleGroup()
+		s.idle = g
+	}
+}
+
+func (s *requestSet) releaseIdleGroup() {
+	if g := s.idle; g != nil {
+		g.unwatch()
+		delete(s.groups, g.ctx.Done())
+		s.idle = nil
+	}
+}
+
+// all yields the unfinished requests. They must not change meanwhile.
+func (s *requestSet) all() iter.Seq[requestOwner] {
+	return func(yield func(requestOwner) bool) {
+		each := func(g *requestGroup) bool {
+			for owner := range g.All() {
+				if !yield(owner) {
+					return false
+				}
+			}
+			return true
+		}
+		if !each(&s.unwatched) {
+			return
+		}
+		for _, g := range s.groups {
+			if !each(g) {
+				return
+			}
+		}
+	}
+}
+
+// cancelAll cancels the requests, newest first: a slot that a cancelled job gives
+// up must not start one that was queued behind it.
+func (s *requestSet) cancelAll(cause error) {
+	for _, owner := range slices.Backward(slices.Collect(s.all())) {
+		if owner.asRequest().group != nil {
+			owner.cancel(cause)
+		}
+	}
+}
