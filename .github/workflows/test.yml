@@ -1,0 +1,32 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    name: ${{ matrix.name }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: "Linux, epoll", os: ubuntu-latest, tags: "" }
+          - { name: "Linux, kqueue model", os: ubuntu-latest, tags: kqueuemodel }
+          - { name: "macOS, kqueue", os: macos-latest, tags: "" }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 20
+    env:
+      GOFLAGS: -tags=${{ matrix.tags }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - run: go vet ./...
+      - run: go test ./...
+      - run: go test -race ./...
