@@ -12,8 +12,8 @@ import (
 //	set(fd int, from, to Events) error
 //		Changes a level-triggered interest at once. With no interest, fd is silent.
 //	poll() ([]readiness, error)
-//		Returns up to pollBatch events, one per descriptor, without blocking. They
-//		are valid until the next poll or wait.
+//		Returns one event per ready descriptor, without blocking, and may stop once it
+//		has pollBatch. They are valid until the next poll or wait.
 //	wait(now, deadline instant) ([]readiness, error)
 //		Is poll, but blocks until an event, the deadline or a wake. It may return
 //		early. If the deadline is never, now is not meaningful.

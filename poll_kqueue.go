@@ -24,12 +24,17 @@ type poller struct {
 	index  map[int32]int // of each descriptor in ready
 }
 
+const (
+	wakeIdent = 0 // of the user event that ends a wait
+	eventBits = 2 // the width of allEvents
+)
+
 func (p *poller) open() (err error) {
 	if p.kq, err = sysKqueue(); err != nil {
 		return os.NewSyscallError("kqueue", err)
 	}
 	unix.CloseOnExec(p.kq)
-	if err := p.change(kevent{Filter: evfiltUser, Flags: evAdd | evClear}); err != nil {
+	if err := p.change(kevent{Ident: wakeIdent, Filter: evfiltUser, Flags: evAdd | evClear}); err != nil {
 		return errors.Join(err, p.close())
 	}
 	p.index = make(map[int32]int)
@@ -45,49 +50,89 @@ func (p *poller) change(c kevent) error {
 	return os.NewSyscallError("kevent", err)
 }
 
+// set adds before it removes, so that a failure can be undone without needing memory.
 func (p *poller) set(fd int, from, to Events) error {
-	if err := p.setFilter(fd, evfiltRead, from&Readable, to&Readable); err != nil {
+	added, removed := to&^from, from&^to
+	if err := p.add(fd, evfiltRead, added&Readable); err != nil {
 		return err
 	}
-	if err := p.setFilter(fd, evfiltWrite, from&Writable, to&Writable); err != nil {
-		return errors.Join(err, p.setFilter(fd, evfiltRead, to&Readable, from&Readable))
+	if err := p.add(fd, evfiltWrite, added&Writable); err != nil {
+		return errors.Join(err, p.remove(fd, evfiltRead, added&Readable))
 	}
-	return nil
+	return errors.Join(p.remove(fd, evfiltRead, removed&Readable), p.remove(fd, evfiltWrite, removed&Writable))
 }
 
-func (p *poller) setFilter(fd int, filter int16, from, to Events) error {
-	if from == to {
+// add registers the filter for one direction, unless that is 0.
+func (p *poller) add(fd int, filter int16, direction Events) error {
+	if direction == 0 {
 		return nil
 	}
-	if to != 0 {
-		return p.change(kevent{Ident: uint64(fd), Filter: filter, Flags: evAdd})
+	err := p.change(kevent{Ident: uint64(fd), Filter: filter, Flags: evAdd})
+	if errors.Is(err, unix.EPIPE) {
+		// Some kernels refuse a pipe whose other end is gone. It is ready for
+		// good, so a user event that is never cleared can speak for it.
+		return p.change(kevent{Ident: standIn(fd, direction), Filter: evfiltUser, Flags: evAdd, Fflags: noteTrigger})
+	}
+	return err
+}
+
+// remove undoes add.
+func (p *poller) remove(fd int, filter int16, direction Events) error {
+	if direction == 0 {
+		return nil
 	}
 	err := p.change(kevent{Ident: uint64(fd), Filter: filter, Flags: evDelete})
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EBADF) {
+		err = p.change(kevent{Ident: standIn(fd, direction), Filter: evfiltUser, Flags: evDelete})
+	}
+	if errors.Is(err, unix.ENOENT) {
 		return nil // closing the descriptor removed it
 	}
 	return err
 }
 
-func (p *poller) poll() ([]readiness, error) { return p.fetch(new(unix.Timespec)) }
+// standIn is the ident of the user event that reports one direction of fd. It is
+// never wakeIdent.
+func standIn(fd int, direction Events) uint64 { return uint64(fd)<<eventBits | uint64(direction) }
+
+func (p *poller) poll() ([]readiness, error) {
+	for {
+		// An interrupted look must not pass for "nothing is ready", on which a
+		// virtual clock would jump.
+		if ready, err := p.fetch(new(unix.Timespec)); !interrupted(err) {
+			return ready, err
+		}
+	}
+}
 
 func (p *poller) wait(now, deadline instant) ([]readiness, error) {
 	// A thread that blocks keeps its processor for a while, along with the
-	// goroutines that callbacks have just made runnable.
+	// goroutines that callbacks have just made runnable. So they go first, and the
+	// time they take comes off the timeout.
+	start := time.Now()
 	runtime.Gosched()
-	if deadline == never {
-		return p.fetch(nil)
+	var timeout *unix.Timespec
+	if deadline != never {
+		const longest = 1e6 * time.Second // the kernel refuses huge and negative timeouts
+		left := min(time.Duration(deadline-now), longest) - time.Since(start)
+		timeout = new(unix.NsecToTimespec(int64(max(left, 0))))
 	}
-	const longest = 1e6 * time.Second // the kernel refuses huge timeouts
-	timeout := unix.NsecToTimespec(int64(min(time.Duration(deadline-now), longest)))
-	return p.fetch(&timeout)
+	ready, err := p.fetch(timeout)
+	if interrupted(err) {
+		return nil, nil
+	}
+	return ready, err
+}
+
+// interrupted reports whether kevent merely ended early. Expiry should not be an
+// error, but Go's own poller allows for ETIMEDOUT too.
+func interrupted(err error) bool {
+	return errors.Is(err, unix.EINTR) || errors.Is(err, unix.ETIMEDOUT)
 }
 
 func (p *poller) fetch(timeout *unix.Timespec) ([]readiness, error) {
 	n, err := sysKevent(p.kq, nil, p.events[:], timeout)
-	if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ETIMEDOUT) {
-		return nil, nil
-	} else if err != nil {
+	if err != nil {
 		return nil, os.NewSyscallError("kevent", err)
 	}
 	p.ready = p.ready[:0]
@@ -97,6 +142,10 @@ func (p *poller) fetch(timeout *unix.Timespec) ([]readiness, error) {
 			p.fold(int32(e.Ident), Readable)
 		case evfiltWrite:
 			p.fold(int32(e.Ident), Writable)
+		case evfiltUser:
+			if e.Ident != wakeIdent {
+				p.fold(int32(e.Ident>>eventBits), Events(e.Ident)&allEvents)
+			}
 		}
 	}
 	for _, r := range p.ready {
@@ -119,7 +168,7 @@ func (p *poller) wake() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.kq >= 0 {
-		_ = p.change(kevent{Filter: evfiltUser, Fflags: noteTrigger}) // the filter lives as long as the queue
+		_ = p.change(kevent{Ident: wakeIdent, Filter: evfiltUser, Fflags: noteTrigger}) // the filter lives as long as the queue
 	}
 }
 

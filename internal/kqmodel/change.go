@@ -83,7 +83,7 @@ func modelled(c Kevent_t) bool {
 }
 
 func (q *queue) add(c Kevent_t) (*note, unix.Errno) {
-	if errno := injector.addError(); errno != 0 {
+	if errno := injector.addError(c.Filter); errno != 0 {
 		return nil, errno
 	}
 	q.serial++

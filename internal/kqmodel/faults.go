@@ -16,7 +16,10 @@ type Faults struct {
 	// that would collect events, after their changes have been applied.
 	WaitError unix.Errno
 	// AddError, such as ENOMEM or EPIPE, fails every change that would create a key.
+	// EPIPE spares EVFILT_USER, which has no descriptor.
 	AddError unix.Errno
+	// AddFilter, unless zero, confines AddError to one filter.
+	AddFilter int16
 	// Shuffle returns each batch in a seeded random order.
 	Shuffle bool
 	// BatchOfOne returns one event a call, however much room there is.
@@ -62,9 +65,12 @@ func (s *faultSwitch) waitError() unix.Errno {
 	return in.WaitError
 }
 
-func (s *faultSwitch) addError() unix.Errno {
+func (s *faultSwitch) addError(filter int16) unix.Errno {
 	in := s.current.Load()
-	if in == nil || in.AddError == 0 {
+	switch {
+	case in == nil, in.AddError == 0,
+		in.AddFilter != 0 && filter != in.AddFilter,
+		in.AddError == unix.EPIPE && filter == EVFILT_USER:
 		return 0
 	}
 	in.hits.Add(1)

@@ -35,14 +35,22 @@ func TestWaitErrorComesAfterTheChanges(t *testing.T) {
 	}
 }
 
-func TestAddErrorSparesExistingKeys(t *testing.T) {
+func TestAddErrorSparesExistingKeysAndUserEvents(t *testing.T) {
 	r := newRig(t)
 	_, wr := r.pipe()
-	r.change(user(1, EV_ADD))
+	r.change(writing(wr, EV_ADD))
 	r.inject(Faults{AddError: unix.EPIPE}, 1)
-	r.refuse(unix.EPIPE, trigger(1, EV_ADD), writing(wr, EV_ADD))
-	r.expect(user(1, 0))
+	r.refuse(unix.EPIPE, trigger(1, EV_ADD), writing(wr, EV_ADD), reading(wr, EV_ADD))
+	r.expect(writing(wr, 0), user(1, 0))
 	r.panics("a second Inject", func() { Inject(Faults{}) })
+}
+
+func TestAddErrorForOneFilter(t *testing.T) {
+	r := newRig(t)
+	r.inject(Faults{AddError: unix.ENOMEM, AddFilter: EVFILT_USER}, 1)
+	_, wr := r.pipe()
+	r.refuse(unix.ENOMEM, writing(wr, EV_ADD), trigger(1, EV_ADD))
+	r.expect(writing(wr, 0))
 }
 
 func TestShuffleKeepsEveryEvent(t *testing.T) {
