@@ -161,28 +161,22 @@ func TestKqueueWithoutMemoryNewFailsCleanly(t *testing.T) {
 	wantErr(t, err, unix.ENOMEM)
 }
 
-func TestKqueueFailedAddChangesNothing(t *testing.T) {
+func TestKqueueFailedWatchLeavesNoFilterBehind(t *testing.T) {
 	l := newLoop(t, nil)
-	fd, _ := modelSockets(t)
+	refused, _ := modelSockets(t)
+	other, _ := modelSockets(t)
+	// A read filter left behind would take the batch's only place.
+	injectFaults(t, kqmodel.Faults{AddError: unix.ENOMEM, AddFilter: kqmodel.EVFILT_WRITE, BatchOfOne: true})
 	var tr trace
-	record := func(e evloop.Events) { tr.add(e.String()) }
-	stop := injectFaults(t, kqmodel.Faults{AddError: unix.ENOMEM, AddFilter: kqmodel.EVFILT_WRITE})
-
-	_, err := l.Watch(fd, evloop.Readable|evloop.Writable, record)
+	_, err := l.Watch(refused, evloop.Readable|evloop.Writable, func(evloop.Events) { tr.add("refused") })
 	wantErr(t, err, unix.ENOMEM)
 	if l.Alive() {
 		t.Error("a failed Watch keeps the loop alive")
 	}
-
-	w, err := l.Watch(fd, evloop.Readable, record)
+	_, err = l.Watch(other, evloop.Readable, func(evloop.Events) { tr.add("other") })
 	must(t, err)
-	wantErr(t, w.SetEvents(evloop.Writable), unix.ENOMEM)
 	must(t, l.RunNoWait())
-
-	stop()
-	must(t, w.SetEvents(evloop.Writable))
-	must(t, l.RunNoWait())
-	tr.want(t, "Readable", "Writable")
+	tr.want(t, "other")
 }
 
 func TestKqueueFailedSwapKeepsTheOldInterest(t *testing.T) {
