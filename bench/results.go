@@ -1,0 +1,117 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A sample is the values that one run gave, by metric key.
+type sample map[string]float64
+
+func parseSample(fields []string) (sample, error) {
+	s := sample{}
+	for _, field := range fields {
+		key, text, _ := strings.Cut(field, "=")
+		value, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(value) || math.IsInf(value, 0) {
+			return nil, fmt.Errorf("%q is not key=number", field)
+		}
+		s[key] = value
+	}
+	return s, nil
+}
+
+// A rowResult is every sample of one row, by contender.
+type rowResult struct {
+	Date    string              `json:"date"`
+	Machine string              `json:"machine"`
+	Samples map[string][]sample `json:"samples"`
+}
+
+// values returns what a contender measured for a key, sorted.
+func (r rowResult) values(contender, key string) []float64 {
+	var values []float64
+	for _, s := range r.Samples[contender] {
+		if v, ok := s[key]; ok {
+			values = append(values, v)
+		}
+	}
+	slices.Sort(values)
+	return values
+}
+
+func (r rowResult) median(contender, key string) (value float64, measured bool) {
+	v := r.values(contender, key)
+	if len(v) == 0 {
+		return 0, false
+	}
+	return (v[len(v)/2] + v[(len(v)-1)/2]) / 2, true
+}
+
+// agree checks that programs which report a digest of their output all computed the same thing.
+func (r rowResult) agree() error {
+	by := map[float64]string{}
+	for contender := range r.Samples {
+		for _, digest := range r.values(contender, "digest") {
+			by[digest] = contender
+		}
+	}
+	if len(by) > 1 {
+		return fmt.Errorf("the contenders computed different results: %v", by)
+	}
+	return nil
+}
+
+// results is what -json saves, by row name.
+type results map[string]rowResult
+
+// loadResults treats a file that does not exist yet as empty.
+func loadResults(path string) (results, error) {
+	all := results{}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return all, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, &all); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if all == nil {
+		return nil, fmt.Errorf("%s: not a file of results", path)
+	}
+	return all, nil
+}
+
+// merge replaces the samples of the contenders in got. The row's other contenders are kept, unless
+// they come from another machine and so cannot be compared.
+func (all results) merge(name string, got rowResult) {
+	samples := map[string][]sample{}
+	if old := all[name]; old.Machine == got.Machine {
+		maps.Copy(samples, old.Samples)
+	}
+	maps.Copy(samples, got.Samples)
+	got.Samples = samples
+	all[name] = got
+}
+
+// save replaces the file in one step, so that an interrupted run cannot lose earlier results.
+func (all results) save(path string) error {
+	text, err := json.MarshalIndent(all, "", " ")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".new", append(text, '\n'), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}

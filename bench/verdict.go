@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"math"
+)
+
+// A verdict is one target beside what was measured.
+type verdict struct {
+	title, peer  string
+	ours, theirs string
+	// ratio and want are zero for a limit on allocations, which has no peer.
+	ratio, want float64
+	met         bool
+}
+
+// judge gives a verdict on each target whose contenders were all measured.
+func judge(rows []row, all results) []verdict {
+	var verdicts []verdict
+	for _, r := range rows {
+		got, m := all[r.name], r.metrics[0]
+		ours, ok := got.median(r.subject(), m.key)
+		if !ok {
+			continue
+		}
+		for _, t := range r.targets {
+			peer, theirs, ok := best(got, t.peers, m.key)
+			if !ok || ours <= 0 {
+				continue
+			}
+			if len(t.peers) > 1 {
+				peer = fmt.Sprintf("%s (best of %d)", peer, len(t.peers))
+			}
+			ratio := theirs / ours
+			verdicts = append(verdicts, verdict{r.title, peer, m.format(ours), m.format(theirs), ratio, t.ratio, ratio >= t.ratio})
+		}
+		if n, ok := got.median(r.subject(), allocs.key); ok && r.allocs.set {
+			verdicts = append(verdicts, verdict{
+				title: r.title, ours: allocs.format(n), theirs: fmt.Sprint(r.allocs.max), met: r.allocs.allows(n),
+			})
+		}
+	}
+	return verdicts
+}
+
+// best returns the peer that costs least. It needs them all, since a missing one might be the best.
+func best(got rowResult, peers []string, key string) (peer string, cost float64, ok bool) {
+	cost = math.Inf(1)
+	for _, p := range peers {
+		c, ok := got.median(p, key)
+		if !ok {
+			return "", 0, false
+		}
+		if c < cost {
+			peer, cost = p, c
+		}
+	}
+	return peer, cost, true
+}
+
+func tally(verdicts []verdict) string {
+	var ratios, limits struct{ met, all int }
+	for _, v := range verdicts {
+		count := &ratios
+		if v.peer == "" {
+			count = &limits
+		}
+		count.all++
+		if v.met {
+			count.met++
+		}
+	}
+	return fmt.Sprintf("%d of %d targets met; %d of %d limits on allocations kept.", ratios.met, ratios.all, limits.met, limits.all)
+}
