@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,28 @@ type Options struct {
 	MaxPosts int
 	// MaxGo limits the [Go] calls in flight. The default is 2^20.
 	MaxGo int
+
+	// HighWater is the write backlog above which a throttled stream, or a pipe's
+	// source, stops reading. The default is 64 KiB, and the most is half of MaxBacklog.
+	HighWater int
+	// MaxBacklog limits a stream's write backlog. Past it the stream is aborted with
+	// [ErrBufferFull]. The default is 64 MiB.
+	MaxBacklog int
+	// MaxLoopBacklog limits the sum of the backlogs. Past it the stream that is
+	// furthest behind is aborted with ErrBufferFull. The default is 1 GiB.
+	MaxLoopBacklog int
+	// MaxInput limits the input that a stream keeps unconsumed. Past it the stream is
+	// aborted with ErrBufferFull. The default is 64 MiB.
+	MaxInput int
+	// CloseTimeout is how long a closing stream may go without progress. The default is 30 s.
+	CloseTimeout time.Duration
+	// MaxHandshakes limits a listener's TLS handshakes in progress; further clients
+	// wait in the kernel's queue. The default is 1024.
+	MaxHandshakes int
+	// HandshakeTimeout limits each TLS handshake. The default is 10 s.
+	HandshakeTimeout time.Duration
+	// Dialer makes the connections of [Loop.Dial] and [Loop.DialTLS]. The default is the zero Dialer.
+	Dialer *net.Dialer
 }
 
 // Loop is an event loop. Unless a method says "any goroutine", use a loop and its
@@ -64,6 +87,7 @@ type Loop struct {
 	requests  requestSet
 	jobs      jobCounts
 	courtesy  courtesy
+	streams   streamShared
 }
 
 // New returns a loop. Nil options mean the defaults. Call [Loop.Close] to release it.
@@ -89,10 +113,19 @@ func New(opts *Options) (*Loop, error) {
 }
 
 func (o *Options) applyDefaults() error {
-	return cmp.Or(
+	err := cmp.Or(
 		defaultLimit("MaxPosts", &o.MaxPosts, defaultQueueLimit),
 		defaultLimit("MaxGo", &o.MaxGo, defaultQueueLimit),
+		defaultLimit("HighWater", &o.HighWater, 64<<10),
+		defaultLimit("MaxBacklog", &o.MaxBacklog, 64<<20),
+		defaultLimit("MaxLoopBacklog", &o.MaxLoopBacklog, 1<<30),
+		defaultLimit("MaxInput", &o.MaxInput, 64<<20),
+		defaultLimit("CloseTimeout", &o.CloseTimeout, 30*time.Second),
+		defaultLimit("MaxHandshakes", &o.MaxHandshakes, 1024),
+		defaultLimit("HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),
 	)
+	o.HighWater = min(o.HighWater, o.MaxBacklog/2)
+	return err
 }
 
 // defaultLimit replaces a zero limit with def and rejects a negative one.

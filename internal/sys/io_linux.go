@@ -1,0 +1,80 @@
+//go:build !kqueuemodel && !race
+
+package sys
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// None of these calls can block, so they are made raw, without telling the
+// scheduler. On sockets, recvfrom and sendto also skip the kernel's file layer.
+
+const sendFlags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
+
+// Read reads into p, which is not empty. It returns 0 and nil at the end.
+func Read(fd int, socket bool, p []byte) (int, error) {
+	if socket {
+		return raw(unix.SYS_RECVFROM, fd, unsafe.Pointer(&p[0]), len(p), unix.MSG_DONTWAIT)
+	}
+	return raw(unix.SYS_READ, fd, unsafe.Pointer(&p[0]), len(p), 0)
+}
+
+// Write writes the slices, of which none is empty, in one call.
+func Write(fd int, socket bool, vec [][]byte) (int, error) {
+	if p := vec[0]; len(vec) == 1 && socket {
+		return raw(unix.SYS_SENDTO, fd, unsafe.Pointer(&p[0]), len(p), sendFlags)
+	}
+	var iov [MaxVec]unix.Iovec
+	for i, p := range vec {
+		iov[i].Base = &p[0]
+		iov[i].SetLen(len(p))
+	}
+	if !socket {
+		return raw(unix.SYS_WRITEV, fd, unsafe.Pointer(&iov), len(vec), 0)
+	}
+	msg := unix.Msghdr{Iov: &iov[0]}
+	msg.SetIovlen(len(vec))
+	return raw(unix.SYS_SENDMSG, fd, unsafe.Pointer(&msg), sendFlags, 0)
+}
+
+func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
+	for {
+		n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
+		if errno == 0 {
+			return int(n), nil
+		} else if errno != unix.EINTR {
+			return 0, errno
+		}
+	}
+}
+
+// Accept returns a non-blocking connection and, for TCP, its peer.
+func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+	var sa unix.RawSockaddrAny
+	size := uint32(unix.SizeofSockaddrAny)
+	n, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
+		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	if errno != 0 {
+		return -1, peer, errno
+	}
+	switch sa.Addr.Family {
+	case unix.AF_INET:
+		in := (*unix.RawSockaddrInet4)(unsafe.Pointer(&sa))
+		peer = netip.AddrPortFrom(netip.AddrFrom4(in.Addr), networkOrder(in.Port))
+	case unix.AF_INET6:
+		in := (*unix.RawSockaddrInet6)(unsafe.Pointer(&sa))
+		peer = netip.AddrPortFrom(addr6(in.Addr, in.Scope_id), networkOrder(in.Port))
+	}
+	return int(n), peer, nil
+}
+
+// networkOrder converts a port to or from the kernel's byte order.
+func networkOrder(port uint16) uint16 {
+	var b [2]byte
+	binary.NativeEndian.PutUint16(b[:], port)
+	return binary.BigEndian.Uint16(b[:])
+}

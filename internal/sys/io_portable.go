@@ -1,0 +1,55 @@
+//go:build darwin || kqueuemodel || race
+
+package sys
+
+import (
+	"errors"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// These are the calls that macOS has. The model's builds use them so that they run
+// on Linux too. So do race builds: package syscall tells the detector that a write
+// precedes the read of its bytes, which programs written for package net rely on.
+
+// Read reads into p, which is not empty. It returns 0 and nil at the end.
+func Read(fd int, _ bool, p []byte) (int, error) {
+	return retry(func() (int, error) { return syscall.Read(fd, p) })
+}
+
+// Write writes the slices, of which none is empty, in one call.
+func Write(fd int, _ bool, vec [][]byte) (int, error) {
+	const most = 1 << 30 // macOS refuses a total above 2^31
+	last := &vec[len(vec)-1]
+	*last = (*last)[:min(len(*last), most)]
+	n, err := retry(func() (int, error) {
+		if len(vec) == 1 {
+			return syscall.Write(fd, vec[0])
+		}
+		return unix.Writev(fd, vec)
+	})
+	if errors.Is(err, unix.EPROTOTYPE) { // macOS, in a race with the peer's close
+		err = unix.ECONNRESET
+	}
+	return n, err
+}
+
+// Accept returns a non-blocking connection and, for TCP, its peer.
+func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+	// Without accept4, only the lock keeps a child from inheriting the descriptor.
+	syscall.ForkLock.RLock()
+	fd, sa, err := unix.Accept(listener)
+	if err == nil {
+		unix.CloseOnExec(fd)
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return -1, peer, err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return -1, peer, errors.Join(err, unix.Close(fd))
+	}
+	return fd, addrPort(sa), nil
+}

@@ -1,0 +1,38 @@
+package sys
+
+import "golang.org/x/sys/unix"
+
+// A Relay is a pipe through which bytes pass between descriptors without being
+// copied to the process.
+type Relay struct{ r, w int }
+
+// NewRelay returns a relay that holds up to size bytes.
+func NewRelay(size int) (*Relay, error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, err
+	}
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, size) // a smaller pipe only moves less at a time
+	return &Relay{fds[0], fds[1]}, nil
+}
+
+// Fill moves up to n bytes from fd into the relay. It returns 0 and nil at the end.
+func (r *Relay) Fill(fd, n int) (int, error) { return splice(fd, r.w, n) }
+
+// Drain moves up to n bytes from the relay to fd.
+func (r *Relay) Drain(fd, n int) (int, error) { return splice(r.r, fd, n) }
+
+// Read copies bytes out of the relay.
+func (r *Relay) Read(p []byte) (int, error) { return Read(r.r, false, p) }
+
+// Close releases the relay.
+func (r *Relay) Close() {
+	_, _ = unix.Close(r.r), unix.Close(r.w) // closing a pipe cannot fail
+}
+
+func splice(from, to, n int) (int, error) {
+	return retry(func() (int, error) {
+		moved, err := unix.Splice(from, nil, to, nil, n, unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
+		return int(moved), err //nolint:unconvert // an int64 on 64-bit systems
+	})
+}

@@ -1,0 +1,100 @@
+// Package sys is the system calls behind streams, with the differences between
+// Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
+// EINTR, and the calls that move bytes return bare errno values.
+package sys
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// MaxVec is the most slices that one write takes.
+const MaxVec = 64
+
+// Dup returns a close-on-exec duplicate of c's descriptor.
+func Dup(c syscall.Conn) (fd int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	if cerr := raw.Control(func(from uintptr) { fd, err = unix.FcntlInt(from, unix.F_DUPFD_CLOEXEC, 0) }); cerr != nil {
+		return -1, cerr
+	}
+	return fd, os.NewSyscallError("fcntl", err)
+}
+
+// Tune gives a TCP socket the options that package net does. Failures are ignored:
+// they mean that the peer has reset it, which the first read reports.
+func Tune(fd int) {
+	const idleSeconds, probes = 15, 9
+	for _, o := range [...]struct{ level, name, value int }{
+		{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+		{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
+		{unix.IPPROTO_TCP, tcpKeepIdle, idleSeconds},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, idleSeconds},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, probes},
+	} {
+		_ = unix.SetsockoptInt(fd, o.level, o.name, o.value)
+	}
+}
+
+// ResetOnClose makes closing a TCP socket discard its output and reset the peer.
+func ResetOnClose(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // fails only if already reset
+}
+
+// PendingError returns and clears a socket's error.
+func PendingError(fd int) error {
+	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	if err == nil && errno != 0 {
+		return unix.Errno(errno)
+	}
+	return err
+}
+
+// LocalIP returns the address that an IP socket is bound to.
+func LocalIP(fd int) netip.Addr {
+	sa, _ := unix.Getsockname(fd) // nil gives the zero address
+	return addrPort(sa).Addr()
+}
+
+// PeerPath returns the name that a Unix socket's peer is bound to, if any.
+func PeerPath(fd int) string {
+	sa, _ := unix.Getpeername(fd) // a peer that has gone has no name
+	if peer, ok := sa.(*unix.SockaddrUnix); ok && peer.Name != "@" {
+		return peer.Name
+	}
+	return ""
+}
+
+func addrPort(sa unix.Sockaddr) netip.AddrPort {
+	switch sa := sa.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), uint16(sa.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(addr6(sa.Addr, sa.ZoneId), uint16(sa.Port))
+	}
+	return netip.AddrPort{}
+}
+
+func addr6(ip [16]byte, zone uint32) netip.Addr {
+	addr := netip.AddrFrom16(ip).Unmap()
+	if zone != 0 {
+		return addr.WithZone(strconv.FormatUint(uint64(zone), 10))
+	}
+	return addr
+}
+
+// retry calls call until it is not interrupted.
+func retry(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return max(n, 0), err
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package evloop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// Dial connects to address and gives done the stream. Networks and addresses are
+// those of [net.Dial], for tcp and unix. Neither resolving nor connecting uses the
+// loop or a slot of the pool. With a nil done the connection is closed again.
+func (l *Loop) Dial(ctx context.Context, network, address string, done func(*Stream, error)) {
+	l.dial(ctx, "Dial", network, address, done, func(_ context.Context, conn net.Conn) (connection, error) {
+		return detachConn(conn)
+	})
+}
+
+// dial connects, and has finish turn the result into a connection, off the loop.
+func (l *Loop) dial(ctx context.Context, where, network, address string, done func(*Stream, error),
+	finish func(context.Context, net.Conn) (connection, error),
+) {
+	if err := cmp.Or(l.refusal(ctx, where), checkStreamNetwork(network)); err != nil {
+		refuse(l, done, err)
+		return
+	}
+	dialer := cmp.Or(l.opts.Dialer, new(net.Dialer))
+	connect := func(ctx context.Context) (connection, error) {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err != nil {
+			return connection{}, withDeadlineCause(ctx, err)
+		}
+		c, err := finish(ctx, conn)
+		if err != nil {
+			_ = conn.Close() // it may be closed already
+		}
+		return c, err
+	}
+	startJob(ctx, l, noLane, site{where, funcPC(done)}, connect, func(c connection, err error) {
+		if err == nil && (done == nil || l.stage != stageOpen) {
+			c.discard()
+		}
+		switch {
+		case done == nil:
+		case l.stage != stageOpen:
+			done(nil, ErrClosed)
+		case err != nil:
+			done(nil, err)
+		default:
+			s := l.attach(c)
+			defer s.abortOnPanic()
+			done(s, nil)
+		}
+	})
+}
+
+// withDeadlineCause makes err match context.DeadlineExceeded if ctx's deadline has
+// passed. Package net also sets it on the socket, which may notice first.
+func withDeadlineCause(ctx context.Context, err error) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) && !errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", err, context.DeadlineExceeded)
+	}
+	return err
+}

@@ -1,0 +1,247 @@
+package evloop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/sys"
+)
+
+const (
+	acceptsPerEvent  = 64 // so that a flood of clients does not starve the connected ones
+	minAcceptBackoff = 5 * time.Millisecond
+	maxAcceptBackoff = 250 * time.Millisecond
+	complaintGap     = 10 * time.Second
+)
+
+// Listener accepts connections. When the process runs out of descriptors it logs
+// that, leaves new clients waiting in the kernel, and tries again. Closing it leaves
+// the accepted streams open.
+type Listener struct {
+	handle
+	fd       int
+	addr     net.Addr
+	port     uint16
+	wildcard bool         // each connection has a local address of its own
+	tuned    bool         // connections inherit their socket options
+	original net.Listener // of a Unix socket, kept because closing it removes the path
+	onAccept func(*Stream)
+	tls      *tlsAcceptor
+
+	conns, maxConns int
+	stopped         bool // Close was called; the close callback waits for handshakes
+	cause           error
+	backoff         time.Duration
+	retry           *Timer
+	acceptFaults    complaints
+}
+
+// Listen listens on address and calls onAccept with each connection. Networks and
+// addresses are those of [net.Listen], for tcp and unix.
+func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
+	require(onAccept != nil, "Listen", "callback")
+	if l.stage != stageOpen {
+		return nil, ErrClosed
+	}
+	socket, err := bind(network, address)
+	if err != nil {
+		return nil, err
+	}
+	ln, err := l.Serve(socket, onAccept)
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	ln.tuned = sys.InheritsOptions
+	return ln, nil
+}
+
+// bind returns a listening socket that has the options meant for its connections.
+func bind(network, address string) (net.Listener, error) {
+	if err := checkStreamNetwork(network); err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // its sockets do not pass their options on
+	if network != "unix" {
+		config.Control = func(_, _ string, c syscall.RawConn) error {
+			return c.Control(func(fd uintptr) { sys.Tune(int(fd)) })
+		}
+	}
+	return config.Listen(context.Background(), network, address)
+}
+
+// Serve is [Loop.Listen] for a TCP or Unix listener that exists already. On success
+// it belongs to the loop, and must not be used again.
+func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, error) {
+	require(socket != nil, "Serve", "listener")
+	require(onAccept != nil, "Serve", "callback")
+	if l.stage != stageOpen {
+		return nil, ErrClosed
+	}
+	fd, err := detach(socket, socket.Addr())
+	if err != nil {
+		return nil, fmt.Errorf("evloop: Serve: %w", err)
+	}
+	ln := &Listener{handle: l.newHandle(), fd: fd, addr: socket.Addr(), onAccept: onAccept}
+	ln.retry = l.newInternalTimer(true, ln.updateInterest)
+	l.claim(fd, ln)
+	if err := l.setInterest(fd, Readable); err != nil {
+		l.unclaim(fd)
+		return nil, fmt.Errorf("evloop: Serve: %w", errors.Join(err, unix.Close(fd)))
+	}
+	if tcp, ok := ln.addr.(*net.TCPAddr); ok {
+		ln.port, ln.wildcard = uint16(tcp.Port), tcp.IP.IsUnspecified()
+		_ = socket.Close() // the socket lives on in fd
+	} else {
+		ln.original = socket
+	}
+	ln.setActive(true)
+	return ln, nil
+}
+
+// Addr returns the address listened on, also after closing.
+func (ln *Listener) Addr() net.Addr { return ln.addr }
+
+// SetMaxConns caps the listener's open connections, handshakes included. Further
+// clients wait in the kernel's queue. Zero or less means no cap.
+func (ln *Listener) SetMaxConns(n int) {
+	ln.maxConns = n
+	ln.updateInterest()
+}
+
+// Close stops listening, and removes a Unix socket's path. See [Handle].
+func (ln *Listener) Close() error {
+	if ln.stopped {
+		return ErrClosed
+	}
+	ln.abort(nil)
+	return nil
+}
+
+func (ln *Listener) abort(cause error) {
+	if ln.stopped {
+		return
+	}
+	ln.stopped, ln.cause = true, cause
+	ln.setActive(false)
+	ln.retry.Stop()
+	ln.loop.unclaim(ln.fd)
+	_ = unix.Close(ln.fd) // a listening socket has no error to report
+	if ln.original != nil {
+		_ = ln.original.Close() // its first owner may have closed it too
+	}
+	if ln.tls != nil {
+		ln.tls.cancel()
+	}
+	ln.finishIfIdle()
+}
+
+func (ln *Listener) finishIfIdle() {
+	if ln.stopped && (ln.tls == nil || ln.tls.handshakes == 0) {
+		ln.finish(ln.cause)
+	}
+}
+
+func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
+
+func (ln *Listener) accepting() bool {
+	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
+		(ln.tls == nil || ln.tls.handshakes < ln.loop.opts.MaxHandshakes)
+}
+
+func (ln *Listener) updateInterest() {
+	if ln.stopped {
+		return
+	}
+	var want Events
+	if ln.accepting() {
+		want = Readable
+	}
+	if err := ln.loop.setInterest(ln.fd, want); err != nil {
+		ln.backOff(err)
+	}
+}
+
+func (ln *Listener) connectionEnded() {
+	ln.conns--
+	ln.updateInterest()
+}
+
+func (ln *Listener) ready(Events) {
+	for i := 0; i < acceptsPerEvent && ln.accepting(); i++ {
+		fd, peer, err := sys.Accept(ln.fd)
+		switch {
+		case err == nil:
+			ln.backoff = 0
+			ln.take(fd, peer)
+		case errors.Is(err, unix.EAGAIN):
+			return
+		case errors.Is(err, unix.ECONNABORTED) || errors.Is(err, unix.EINTR):
+		default:
+			ln.backOff(os.NewSyscallError("accept", err))
+		}
+	}
+	ln.updateInterest()
+}
+
+// backOff pauses accepting. The listener stays readable, so going on would spin.
+func (ln *Listener) backOff(err error) {
+	ln.backoff = min(max(2*ln.backoff, minAcceptBackoff), maxAcceptBackoff)
+	ln.retry.Reset(ln.backoff)
+	ln.complain(&ln.acceptFaults, "evloop: cannot accept; retrying", err)
+}
+
+// take serves an accepted socket.
+func (ln *Listener) take(fd int, peer netip.AddrPort) {
+	ln.conns++
+	state := socketState(ln.addr)
+	if state&isTCP != 0 && !ln.tuned {
+		sys.Tune(fd)
+	}
+	if ln.tls != nil {
+		ln.tls.handshake(ln, fd)
+		return
+	}
+	s := ln.loop.newStream(fd, state)
+	s.peer = peer
+	if ln.wildcard {
+		s.localIP = sys.LocalIP(fd)
+	} else if state&isTCP == 0 {
+		if path := sys.PeerPath(fd); path != "" {
+			s.extras().remote = &net.UnixAddr{Net: "unix", Name: path}
+		}
+	}
+	invoke(ln.loop, ln.onAccept, func() { ln.announce(s) })
+}
+
+// announce hands s to the application, inside a callback.
+func (ln *Listener) announce(s *Stream) {
+	s.listener = ln
+	s.state |= throttles
+	defer s.abortOnPanic()
+	ln.onAccept(s)
+}
+
+// complaints keeps a fault that clients can repeat at will from flooding the log.
+type complaints struct {
+	next    instant
+	skipped int
+}
+
+func (ln *Listener) complain(c *complaints, message string, err error) {
+	now := ln.loop.clock.real()
+	if now < c.next {
+		c.skipped++
+		return
+	}
+	ln.loop.logger().Warn(message, "listener", ln.addr, "error", err, "unlogged", c.skipped)
+	*c = complaints{next: now.add(complaintGap)}
+}
