@@ -62,8 +62,16 @@ func (l *Loop) invokeAt(pc uintptr, run func()) {
 	}
 }
 
-// guard runs the callback at pc and keeps its panic from leaving the loop.
-func (l *Loop) guard(_ uintptr, run func()) {
+// guard runs the callback at pc under the observer, and keeps its panic from leaving
+// a loop that has OnPanic or is closing.
+func (l *Loop) guard(pc uintptr, run func()) {
+	if o := l.observer; o != nil {
+		defer o.leaveCallback(o.enterCallback(pc))
+		if l.opts.OnPanic == nil && l.stage == stageOpen {
+			run()
+			return
+		}
+	}
 	defer func() {
 		if v := recover(); v != nil {
 			l.handlePanic(newPanicError(v))

@@ -43,6 +43,7 @@ type handle struct {
 	unref      bool
 	closed     bool
 	registered bool
+	kind       uint8 // in the loop's census, or 0 if not counted there
 }
 
 // newHandle returns an inactive handle, already closed if the loop is.
@@ -129,6 +130,7 @@ func (l *Loop) runClosing() {
 }
 
 func (l *Loop) runClosingBatch() {
+	l.enterPhase(PhaseClose)
 	q := &l.closing
 	if len(q.batch) == 0 { // otherwise a panic cut the last pass short
 		q.batch, q.next = q.next, q.batch
@@ -165,12 +167,14 @@ func (g *registry) add(r resource) {
 	g.list.PushBack(node)
 	g.nodes[r.base()] = node
 	r.base().registered = true
+	r.base().loop.census.add(r)
 }
 
 func (g *registry) remove(h *handle) {
 	g.list.Remove(g.nodes[h])
 	delete(g.nodes, h)
 	h.registered = false
+	h.loop.census.remove(h)
 }
 
 // resources yields each handle that the loop holds. They must not change meanwhile.

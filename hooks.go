@@ -40,6 +40,7 @@ func (h *Hook) Start() {
 	if !h.active && !h.closed {
 		h.list.PushFront(&h.node)
 		h.setActive(true)
+		h.loop.census.hooks.Add(1)
 	}
 }
 
@@ -53,6 +54,7 @@ func (h *Hook) Stop() {
 	}
 	h.list.Remove(&h.node)
 	h.setActive(false)
+	h.loop.census.hooks.Add(-1)
 }
 
 // Close stops the hook for good. See [Handle].
@@ -65,13 +67,14 @@ func (h *Hook) abort(cause error) {
 
 func (h *Hook) site() site { return site{"hook", funcPC(h.fn)} }
 
-func (l *Loop) runHooks(list *hookList) {
+func (l *Loop) runHooks(phase Phase, list *hookList) {
 	if list.Len() > 0 {
-		l.runHookList(list)
+		l.runHookList(phase, list)
 	}
 }
 
-func (l *Loop) runHookList(list *hookList) {
+func (l *Loop) runHookList(phase Phase, list *hookList) {
+	l.enterPhase(phase)
 	for list.cursor = list.Front(); list.cursor != nil; {
 		h := list.cursor.Value
 		list.cursor = h.node.Next()

@@ -60,6 +60,7 @@ func (l *Loop) runImmediates() {
 	for range l.immediates.Len() {
 		im := l.immediates.Pop()
 		if fn := im.fn; im.Stop() {
+			l.enterPhase(PhaseCheck)
 			l.call(fn)
 		}
 	}

@@ -62,12 +62,13 @@ func startJob[T any](ctx context.Context, l *Loop, kind laneKind, at site, work 
 // job is the part of a job that does not depend on its result's type.
 type job struct {
 	request
-	loop   *Loop
-	lane   *lane // nil for a goroutine of its own
-	queued queue.Node[*job]
-	ctx    jobContext
-	body   jobBody
-	err    error
+	loop     *Loop
+	lane     *lane // nil for a goroutine of its own
+	queued   queue.Node[*job]
+	queuedAt instant // on the lane's clock, if the wait for a slot is timed
+	ctx      jobContext
+	body     jobBody
+	err      error
 }
 
 type jobBody interface {

@@ -29,6 +29,13 @@ type Options struct {
 	// only a [Loop.Hold] keeps the loop alive.
 	VirtualTime bool
 
+	// MeasureLag fills in [Stats.Lag].
+	MeasureLag bool
+	// Watchdog, if not nil, reports callbacks that block the loop.
+	Watchdog *Watchdog
+	// Tracer, if not nil, is told of phases and callbacks.
+	Tracer *Tracer
+
 	// MaxPosts limits the posts waiting to run. The default is 2^20.
 	MaxPosts int
 	// MaxGo limits the [Go] calls in flight. The default is 2^20.
@@ -88,6 +95,10 @@ type Loop struct {
 	jobs      jobCounts
 	courtesy  courtesy
 	streams   streamShared
+
+	counts   counts
+	census   census
+	observer *observer // nil unless the options ask for one
 }
 
 // New returns a loop. Nil options mean the defaults. Call [Loop.Close] to release it.
@@ -101,6 +112,7 @@ func New(opts *Options) (*Loop, error) {
 	}
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
 	l.callbacks.guarded = l.opts.OnPanic != nil
+	l.observe()
 	l.pending.bell = make(chan struct{}, 1)
 	if err := l.poller.open(); err != nil {
 		return nil, fmt.Errorf("evloop: %w", err)
@@ -123,6 +135,7 @@ func (o *Options) applyDefaults() error {
 		defaultLimit("CloseTimeout", &o.CloseTimeout, 30*time.Second),
 		defaultLimit("MaxHandshakes", &o.MaxHandshakes, 1024),
 		defaultLimit("HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),
+		o.Watchdog.validate(),
 	)
 	o.HighWater = min(o.HighWater, o.MaxBacklog/2)
 	return err
@@ -207,6 +220,7 @@ func (l *Loop) enter() error {
 		l.running.Store(false)
 		return ErrClosed
 	}
+	l.setActivity(activityBusy)
 	return nil
 }
 
@@ -223,6 +237,10 @@ func (l *Loop) begin() bool {
 // leave ends a run, also one that a panic cut short.
 func (l *Loop) leave() {
 	l.flush()
+	if l.observer != nil {
+		l.observer.leaveRun()
+	}
+	l.setActivity(activityStopped)
 	l.runDone = nil
 	l.stopped.Store(false)
 	l.running.Store(false)

@@ -70,6 +70,10 @@ func (l *Loop) Close() error {
 	l.requests.releaseIdleGroup()
 
 	l.stage = stageClosed
+	l.setActivity(activityStopped)
+	if l.observer != nil {
+		l.observer.close()
+	}
 	l.opts.Pool.detach()
 	err := errors.Join(l.teardown.dropped, l.teardown.panicked, l.poller.close())
 	if l.teardown.allowance < 0 {

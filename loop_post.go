@@ -35,6 +35,7 @@ type pendingQueue struct {
 	sleeper    sleeper
 	refusing   bool
 	holds      queue.List[site]
+	meter      meter
 
 	_ cpu.CacheLinePad
 }
@@ -57,6 +58,7 @@ func (l *Loop) runPending() {
 }
 
 func (l *Loop) runPendingBatch() {
+	l.enterPhase(PhasePending)
 	q := &l.pending
 	if q.batch.Len() == 0 { // otherwise a panic cut the last pass short
 		q.mu.Lock()
@@ -64,6 +66,8 @@ func (l *Loop) runPendingBatch() {
 		q.postsTaken, q.inboxPosts = q.inboxPosts, 0
 		q.batchPosts.Store(int64(q.postsTaken))
 		q.filled.Store(false)
+		l.counts.events += uint64(q.batch.Len())
+		l.publish()
 		q.mu.Unlock()
 	}
 	for q.batch.Len() > 0 {

@@ -61,6 +61,8 @@ func (l *Loop) sleep(now, deadline instant) []readiness {
 		return nil
 	}
 	q.sleeper = where
+	q.meter.switchTo(activityIdle, l.clock.real())
+	l.publish()
 	q.mu.Unlock()
 
 	if where == onBell {
@@ -70,7 +72,7 @@ func (l *Loop) sleep(now, deadline instant) []readiness {
 	ready, err := l.poller.wait(now, deadline)
 	l.fault = err
 	q.mu.Lock()
-	q.sleeper = awake
+	l.markAwake()
 	q.mu.Unlock()
 	return ready
 }
@@ -86,7 +88,9 @@ func (l *Loop) wake() {
 func (l *Loop) unlockAndWake() {
 	q := &l.pending
 	where := q.sleeper
-	q.sleeper = awake
+	if where != awake {
+		l.markAwake()
+	}
 	q.mu.Unlock()
 	switch where {
 	case onBell:

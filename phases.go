@@ -6,9 +6,10 @@ const pendingPassesAfterPoll = 8
 
 // tick is one iteration of the loop, in the order of libuv's uv_run.
 func (l *Loop) tick(maySleep bool) {
+	l.countTick()
 	l.runPending()
-	l.runHooks(&l.idle)
-	l.runHooks(&l.prepare)
+	l.runHooks(PhaseIdle, &l.idle)
+	l.runHooks(PhasePrepare, &l.prepare)
 
 	l.flush()
 	l.poll(maySleep)
@@ -18,7 +19,7 @@ func (l *Loop) tick(maySleep bool) {
 		l.flush()
 	}
 
-	l.runHooks(&l.check)
+	l.runHooks(PhaseCheck, &l.check)
 	l.runImmediates()
 	l.runClosing()
 	l.runTimers()
@@ -28,6 +29,7 @@ func (l *Loop) tick(maySleep bool) {
 // poll dispatches I/O events. If the loop has nothing else to do it first sleeps:
 // until an event, the next timer, or a wake-up from another goroutine.
 func (l *Loop) poll(maySleep bool) {
+	l.enterPhase(PhasePoll)
 	for maySleep && l.shouldSleep() {
 		now, deadline := l.nextDeadline()
 		if deadline <= now {

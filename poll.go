@@ -118,6 +118,7 @@ func (l *Loop) claim(fd int, s source) {
 	}
 	*d = descriptor{source: s, since: l.descriptors.batch}
 	l.descriptors.claimed++
+	l.census.add(s)
 }
 
 // setInterest changes which events a claimed descriptor reports.
@@ -142,6 +143,9 @@ func (l *Loop) setInterest(fd int, want Events) error {
 // unclaim must come before closing fd: epoll keeps reporting a closed descriptor
 // for as long as a duplicate lives, and cannot be told to stop.
 func (l *Loop) unclaim(fd int) {
+	if h := l.descriptors.at(fd).source.base(); !h.registered {
+		l.census.remove(h)
+	}
 	_ = l.setInterest(fd, 0) // removal never fails
 	*l.descriptors.at(fd) = descriptor{}
 	l.descriptors.claimed--
@@ -171,6 +175,7 @@ func (l *Loop) dispatch(ready []readiness) (delivered bool) {
 			d := t.at(int(r.fd))
 			if events := r.events & d.want; events != 0 && d.since != t.batch {
 				delivered = true
+				l.counts.events++
 				d.source.ready(events)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/evloop/evloop/internal/queue"
 )
@@ -76,6 +77,7 @@ func newPool(opts PoolOptions, log *slog.Logger) *Pool {
 	p := &Pool{size: min(opts.Size, maxPoolSize)}
 	for i := range p.lanes {
 		p.lanes[i].limit = cmp.Or(max(opts.Queue, 0), defaultQueueLimit)
+		p.lanes[i].waits.clock.start = time.Now()
 	}
 	return p
 }
@@ -133,6 +135,7 @@ type lane struct {
 	resting []worker // most recent last, since its stack is still warm
 	leaving bool
 	workers sync.WaitGroup
+	waits   waitMeter
 }
 
 // A worker rests by receiving from its channel.
@@ -146,6 +149,9 @@ func (ln *lane) submit(j *job, slots int) (waits bool, err error) {
 	if ahead >= ln.limit {
 		ln.mu.Unlock()
 		return false, ErrQueueFull
+	}
+	if ahead >= 0 {
+		ln.waits.begin(j, ahead == 0)
 	}
 	ln.queue.PushBack(&j.queued)
 	ln.unlockAndCall()
@@ -226,6 +232,7 @@ func (ln *lane) takeAndUnlock(w worker) *job {
 	node := ln.queue.Front()
 	ln.queue.Remove(node)
 	ln.running++
+	ln.waits.end(node.Value)
 	ln.unlockAndCall()
 	return node.Value
 }

@@ -45,7 +45,7 @@ func (t *Timer) Stop() bool {
 		return false
 	}
 	t.heap().remove(t)
-	t.setActive(false)
+	t.setStarted(false)
 	return true
 }
 
@@ -66,7 +66,7 @@ func (t *Timer) Reset(d time.Duration) bool {
 		return true
 	}
 	t.heap().add(t, when, d)
-	t.setActive(true)
+	t.setStarted(true)
 	return false
 }
 
@@ -76,6 +76,18 @@ func (t *Timer) Close() error { return closeNow(t) }
 func (t *Timer) abort(cause error) {
 	t.Stop()
 	t.finish(cause)
+}
+
+// setStarted must change the timer's state.
+func (t *Timer) setStarted(started bool) {
+	t.setActive(started)
+	switch {
+	case t.internal:
+	case started:
+		t.loop.census.timers.Add(1)
+	default:
+		t.loop.census.timers.Add(-1)
+	}
 }
 
 func (t *Timer) site() site { return site{"timer", funcPC(t.fn)} }
@@ -109,9 +121,12 @@ func (l *Loop) fireTimers(h *timerHeap, now instant) {
 	// the next one, so that I/O gets its turn.
 	lastStarted := h.seq
 	for t := h.due(now); t != nil && t.seq <= lastStarted; t = h.due(now) {
+		if l.observer != nil {
+			l.observer.enterTimer(t)
+		}
 		h.remove(t)
 		if t.period == oneShot {
-			t.setActive(false)
+			t.setStarted(false)
 		} else {
 			h.add(t, t.nextBeat(), t.period)
 		}
