@@ -13,17 +13,20 @@ type table [][]string
 
 // verdictTable shows every ratio, and the limits on allocations that were broken.
 func verdictTable(verdicts []verdict) table {
-	t := table{{"Workload", "evloop", "Peer", "Peer's figure", "Ratio", "Target", "Met"}}
+	t := table{{"Workload", "evloop", "Peer", "Peer's figure", "Ratio", "Target", "Met", "Ratio by CPU"}}
 	for _, v := range verdicts {
-		met := "NO"
+		met, byCPU := "NO", "-"
+		if v.cpuRatio > 0 {
+			byCPU = times(v.cpuRatio)
+		}
 		if v.met {
 			met = "yes"
 		}
 		switch {
 		case v.peer != "":
-			t = append(t, []string{v.title, v.ours, v.peer, v.theirs, times(v.ratio), fmt.Sprintf("%gx", v.want), met})
+			t = append(t, []string{v.title, v.ours, v.peer, v.theirs, times(v.ratio), fmt.Sprintf("%gx", v.want), met, byCPU})
 		case !v.met:
-			t = append(t, []string{v.title, v.ours + " allocations", "", "", "", "at most " + v.theirs, met})
+			t = append(t, []string{v.title, v.ours + " allocations", "", "", "", "at most " + v.theirs, met, byCPU})
 		}
 	}
 	return t

@@ -21,7 +21,7 @@ type recipe func(ctx context.Context, b *toolbox, name string) ([]string, error)
 
 // recipes has the programs that are not simply a Go package in contenders/NAME.
 var recipes = map[string]recipe{
-	"gnet":            goProgram("./contenders/gnet", "-tags=poll_opt,gc_opt"),
+	"gnet":            goProgram("./contenders/gnet", "-tags=poll_opt"),
 	"kv":              goProgram("github.com/evloop/evloop/examples/kv"),
 	"epoll":           cProgram("contenders/epoll"),
 	"libuv":           cProgram("contenders/libuv", "-luv"),

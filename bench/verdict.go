@@ -12,6 +12,8 @@ type verdict struct {
 	// ratio and want are zero for a limit on allocations, which has no peer.
 	ratio, want float64
 	met         bool
+	// cpuRatio is the same comparison by CPU time, or zero where the row is not about time.
+	cpuRatio float64
 }
 
 // judge gives a verdict on each target whose contenders were all measured.
@@ -28,11 +30,18 @@ func judge(rows []row, all results) []verdict {
 			if !ok || ours <= 0 {
 				continue
 			}
-			if len(t.peers) > 1 {
-				peer = fmt.Sprintf("%s (best of %d)", peer, len(t.peers))
+			v := verdict{
+				title: r.title, peer: peer, ours: m.format(ours), theirs: m.format(theirs),
+				ratio: theirs / ours, want: t.ratio, met: theirs/ours >= t.ratio,
 			}
-			ratio := theirs / ours
-			verdicts = append(verdicts, verdict{r.title, peer, m.format(ours), m.format(theirs), ratio, t.ratio, ratio >= t.ratio})
+			if len(t.peers) > 1 {
+				v.peer = fmt.Sprintf("%s (best of %d)", peer, len(t.peers))
+			}
+			if ourCPU, _ := got.median(r.subject(), cpuEach.key); ourCPU > 0 && m.key == timeEach.key {
+				theirCPU, _ := got.median(peer, cpuEach.key)
+				v.cpuRatio = theirCPU / ourCPU
+			}
+			verdicts = append(verdicts, v)
 		}
 		if n, ok := got.median(r.subject(), allocs.key); ok && r.allocs.set {
 			verdicts = append(verdicts, verdict{

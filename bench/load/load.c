@@ -26,6 +26,8 @@ int dial(int type) {
   SYS(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence));
   if (type == SOCK_STREAM) {
     SYS(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    // The cheapest congestion control, whatever the default: loopback has no congestion.
+    SYS(setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno")));
     SYS(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)));
   }
   SYS(connect(fd, (struct sockaddr *)&addr, sizeof addr));

@@ -22,6 +22,7 @@ static void configure(void) {
   conns = zeroed(count = param("conns"), sizeof *conns);
   depth = param("depth") ? param("depth") : 1;
   burst = depth * param("size");
+  if (burst >= sizeof input) fail("a burst must be under %zu bytes", sizeof input);
 }
 
 static void send_burst(struct conn *c) {
@@ -86,7 +87,8 @@ static void open_all(struct conn *first, long n) {
     for (struct conn *c = first + done; c < first + done + group; c++) {
       c->offset = c->fd = dial(SOCK_STREAM);
       if (param("tls")) start_tls(c);
-      watch(c->fd, EPOLLIN, c);
+      // An edge is cheaper than a level, and enough: one read takes all of a burst that has arrived.
+      watch(c->fd, EPOLLIN | (c->tls ? 0 : EPOLLET), c);
     }
     take_turns(first + done, group, 0);
   }

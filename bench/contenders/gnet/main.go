@@ -1,4 +1,5 @@
-// Command gnet serves the stream benchmarks on gnet. The harness builds it with the tags poll_opt and gc_opt.
+// Command gnet serves the stream benchmarks on gnet. The harness builds it with the tag poll_opt.
+// The other tag, gc_opt, is left off: it makes closing a connection several times dearer.
 package main
 
 import (
