@@ -1,6 +1,7 @@
 package evloop
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -14,6 +15,7 @@ type request struct {
 	node  queue.Node[requestOwner]
 	group *requestGroup
 	site  site
+	seq   uint64 // its place in the order begun
 }
 
 type requestOwner interface {
@@ -36,6 +38,7 @@ type requestGroup struct {
 // requestSet is a loop's unfinished requests.
 type requestSet struct {
 	n         int
+	begun     uint64
 	unwatched requestGroup
 	groups    map[<-chan struct{}]*requestGroup
 	idle      *requestGroup // the last group to empty, kept because its context tends to come again
@@ -72,7 +75,8 @@ func withoutResult(done func(error)) func(struct{}, error) {
 
 func (s *requestSet) begin(owner requestOwner, at site) {
 	r := owner.asRequest()
-	r.node.Value, r.site = owner, at
+	s.begun++
+	r.node.Value, r.site, r.seq = owner, at, s.begun
 	r.group = &s.unwatched
 	r.group.PushBack(&r.node)
 	s.n++
@@ -176,7 +180,8 @@ func (s *requestSet) all() iter.Seq[requestOwner] {
 // cancelAll cancels the requests, newest first: a slot that a cancelled job gives
 // up must not start one that was queued behind it.
 func (s *requestSet) cancelAll(cause error) {
-	for _, owner := range slices.Backward(slices.Collect(s.all())) {
+	newestFirst := func(a, b requestOwner) int { return cmp.Compare(b.asRequest().seq, a.asRequest().seq) }
+	for _, owner := range slices.SortedFunc(s.all(), newestFirst) {
 		if owner.asRequest().group != nil {
 			owner.cancel(cause)
 		}
