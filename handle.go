@@ -51,6 +51,10 @@ func (l *Loop) newHandle() handle { return handle{loop: l, closed: !l.admit()} }
 
 func (h *handle) base() *handle { return h }
 
+// defunct reports whether the handle or its loop is closed. Loop.Close cannot mark
+// the timers and hooks that are not started, since it does not know them.
+func (h *handle) defunct() bool { return h.closed || h.loop.stage == stageClosed }
+
 // OnClose sets the close callback. See [Handle].
 func (h *handle) OnClose(fn func(error)) {
 	require(fn != nil, "OnClose", "callback")
@@ -100,7 +104,7 @@ func (h *handle) finish(cause error) {
 
 // closeNow is Close for a handle that has nothing to wait for.
 func closeNow(r resource) error {
-	if r.base().closed {
+	if r.base().defunct() {
 		return ErrClosed
 	}
 	r.abort(nil)

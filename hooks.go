@@ -37,7 +37,7 @@ func (l *Loop) newHook(where string, list *hookList, fn func()) *Hook {
 
 // Start starts the hook, unless it is started or closed.
 func (h *Hook) Start() {
-	if !h.active && !h.closed {
+	if !h.active && !h.defunct() {
 		h.list.PushFront(&h.node)
 		h.setActive(true)
 		h.loop.census.hooks.Add(1)

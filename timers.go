@@ -53,7 +53,7 @@ func (t *Timer) Stop() bool {
 // and reports whether it was still going to fire. For an interval, d is the new
 // period. A closed timer stays closed.
 func (t *Timer) Reset(d time.Duration) bool {
-	if t.closed {
+	if t.defunct() {
 		return false
 	}
 	d = max(d, 0)
