@@ -1,0 +1,247 @@
+package evloop_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/evloop/evloop"
+)
+
+func ExampleLoop() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.AfterFunc(time.Millisecond, func() {
+		fmt.Println("timer")
+		loop.Immediate(func() { fmt.Println("immediate") })
+		loop.Microtask(func() { fmt.Println("microtask") })
+		loop.NextTick(func() { fmt.Println("tick") })
+	})
+
+	// Run returns once nothing is left to do.
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// timer
+	// tick
+	// microtask
+	// immediate
+}
+
+// Goroutines share state that the loop owns, without a lock.
+func ExampleLoop_Call() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+	ctx := context.Background()
+
+	visits := 0
+	release := loop.Hold() // without it Run would find no work and return
+	go func() {
+		defer release()
+		var visitors sync.WaitGroup
+		for range 100 {
+			visitors.Go(func() {
+				if err := loop.Call(ctx, func() { visits++ }); err != nil {
+					log.Print(err)
+				}
+			})
+		}
+		visitors.Wait()
+	}()
+
+	if err := loop.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(visits)
+	// Output: 100
+}
+
+// A watchdog barks when the heartbeats stop. In virtual time the hour passes at once.
+func ExampleTimer() {
+	loop, err := evloop.New(&evloop.Options{VirtualTime: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+	start := loop.Now()
+	say := func(what string) { fmt.Println(loop.Now().Sub(start), what) }
+
+	watchdog := loop.AfterFunc(30*time.Minute, func() { say("silence") })
+	heartbeat := loop.Every(15*time.Minute, func() {
+		say("beat")
+		watchdog.Reset(30 * time.Minute)
+	})
+	loop.AfterFunc(40*time.Minute, func() { heartbeat.Stop() })
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// 15m0s beat
+	// 30m0s beat
+	// 1h0m0s silence
+}
+
+// An idle hook does a long task a piece per tick, so that timers and I/O get their turns.
+func ExampleHook() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	pieces := []string{"first", "second"}
+	var idle *evloop.Hook
+	idle = loop.NewIdle(func() {
+		fmt.Println(pieces[0], "piece")
+		if pieces = pieces[1:]; len(pieces) == 0 {
+			idle.Stop()
+		}
+	})
+	// Unreferenced, this hook does not keep the loop running.
+	loop.NewCheck(func() { fmt.Println("polled") }).Unref()
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// first piece
+	// polled
+	// second piece
+	// polled
+}
+
+// An immediate turns all the changes of one tick into one save.
+func ExampleImmediate() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	var items []string
+	var save *evloop.Immediate
+	add := func(item string) {
+		items = append(items, item)
+		if save != nil {
+			save.Stop()
+		}
+		save = loop.Immediate(func() { fmt.Println("saved", items) })
+	}
+	add("bread")
+	add("milk")
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: saved [bread milk]
+}
+
+func ExampleWatcher() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+	r, w, err := os.Pipe()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer r.Close()
+	go func() {
+		defer w.Close()
+		fmt.Fprint(w, "hello")
+	}()
+
+	var watcher *evloop.Watcher
+	watcher, err = loop.Watch(int(r.Fd()), evloop.Readable, func(evloop.Events) {
+		buf := make([]byte, 64)
+		n, err := r.Read(buf) // ready, so one read does not block
+		if err != nil {
+			fmt.Println(err)
+			watcher.Close()
+			return
+		}
+		fmt.Printf("%s\n", buf[:n])
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// hello
+	// EOF
+}
+
+func ExampleSubmit() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+	ctx := context.Background()
+
+	evloop.Submit(ctx, loop, func(context.Context) (os.FileInfo, error) {
+		return os.Stat(os.TempDir()) // on the pool
+	}, func(info os.FileInfo, err error) {
+		if err != nil { // back on the loop
+			log.Fatal(err)
+		}
+		fmt.Println("directory:", info.IsDir())
+	})
+	fmt.Println("submitted")
+
+	if err := loop.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// submitted
+	// directory: true
+}
+
+// With one slot and room for one job to wait, a third job is refused.
+func ExamplePool() {
+	pool := evloop.NewPool(&evloop.PoolOptions{Size: 1, Queue: 1})
+	loop, err := evloop.New(&evloop.Options{Pool: pool})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+	ctx := context.Background()
+
+	submitted := make(chan struct{})
+	for job := 1; job <= 3; job++ {
+		evloop.Submit(ctx, loop, func(context.Context) (string, error) {
+			<-submitted
+			return "ok", nil
+		}, func(result string, err error) {
+			if err != nil {
+				result = err.Error()
+			}
+			fmt.Println("job", job, result)
+		})
+	}
+	close(submitted)
+
+	if err := loop.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// job 3 evloop: queue is full
+	// job 1 ok
+	// job 2 ok
+}
