@@ -36,6 +36,8 @@ type Options struct {
 	// Tracer, if not nil, is told of phases and callbacks.
 	Tracer *Tracer
 
+	// MaxReadFile limits the bytes that [Loop.ReadFile] returns. The default is 1 GiB.
+	MaxReadFile int
 	// MaxPosts limits the posts waiting to run. The default is 2^20.
 	MaxPosts int
 	// MaxGo limits the [Go] calls in flight. The default is 2^20.
@@ -126,6 +128,7 @@ func New(opts *Options) (*Loop, error) {
 
 func (o *Options) applyDefaults() error {
 	err := cmp.Or(
+		defaultLimit("MaxReadFile", &o.MaxReadFile, 1<<30),
 		defaultLimit("MaxPosts", &o.MaxPosts, defaultQueueLimit),
 		defaultLimit("MaxGo", &o.MaxGo, defaultQueueLimit),
 		defaultLimit("HighWater", &o.HighWater, 64<<10),

@@ -1,0 +1,194 @@
+package evloop
+
+// Receiver delivers the values of a Go channel on the loop. It keeps no queue of its
+// own, so the channel's capacity is the back-pressure on its senders.
+//
+// Waiting on a channel means taking its next value, so a receiver can hold one value
+// that it has not delivered yet. That value is never lost: it is delivered after
+// Resume, or else between Close and the close callback.
+type Receiver[T any] struct {
+	handle
+	pump  pump[T]
+	fn    func(T)
+	onEnd func()
+}
+
+// Receive calls fn on l with each value from ch, in order, from the pending queue.
+// Once ch is closed and empty, the receiver closes.
+func Receive[T any](l *Loop, ch <-chan T, fn func(T)) *Receiver[T] {
+	require(ch != nil, "Receive", "channel")
+	require(fn != nil, "Receive", "callback")
+	r := &Receiver[T]{handle: l.newHandle(), fn: fn}
+	r.pump = newPump(&r.handle, ch, r.deliver, r.end)
+	if !r.closed {
+		l.registry.add(r)
+		r.Resume()
+	}
+	return r
+}
+
+// OnEnd sets a callback for when the channel is closed and its last value has been
+// delivered. The close callback follows.
+func (r *Receiver[T]) OnEnd(fn func()) {
+	require(fn != nil, "OnEnd", "callback")
+	r.onEnd = fn
+}
+
+// Pause holds back values and the end alike. Once it returns, nothing more is taken
+// from the channel. A paused receiver does not keep the loop alive.
+func (r *Receiver[T]) Pause() {
+	r.setActive(false)
+	r.pump.stopWaiting()
+}
+
+// Resume undoes Pause.
+func (r *Receiver[T]) Resume() {
+	if !r.active && !r.closed {
+		r.setActive(true)
+		r.pump.schedule()
+	}
+}
+
+// Close stops receiving, and leaves the channel open with its values in it. If one
+// was already taken, the callback still gets it. See [Handle].
+func (r *Receiver[T]) Close() error { return closeNow(r) }
+
+func (r *Receiver[T]) abort(cause error) {
+	r.pump.stopWaiting()
+	if r.pump.holding {
+		r.pump.schedule()
+	}
+	r.finish(cause)
+}
+
+func (r *Receiver[T]) deliver(v T) { invoke(r.loop, r.fn, func() { r.fn(v) }) }
+
+func (r *Receiver[T]) end() {
+	r.finish(nil)
+	if r.onEnd != nil {
+		r.loop.call(r.onEnd)
+	}
+}
+
+func (r *Receiver[T]) site() site { return site{"receiver", funcPC(r.fn)} }
+
+// pumpBatch is how many values one turn in the pending queue delivers, so that a
+// channel that never empties leaves room for timers and I/O.
+const pumpBatch = 32
+
+// A pump moves values from a channel to the loop while its owner is active. The loop
+// itself receives for as long as that does not block. Only an empty channel gets a
+// goroutine, the waiter, which takes one value and ends.
+type pump[T any] struct {
+	owner   *handle
+	ch      <-chan T
+	deliver func(T)
+	end     func()
+
+	due     bool // in the pending queue, or the waiter is going to put it there
+	waiting bool // the waiter has neither been recalled nor heard from
+	holding bool
+	held    T
+	recall  chan struct{} // unbuffered: a send succeeds only if the waiter took nothing
+	arrived chan receipt[T]
+}
+
+type receipt[T any] struct {
+	value T
+	ok    bool
+}
+
+func newPump[T any](owner *handle, ch <-chan T, deliver func(T), end func()) pump[T] {
+	return pump[T]{
+		owner: owner, ch: ch, deliver: deliver, end: end,
+		recall: make(chan struct{}), arrived: make(chan receipt[T], 1),
+	}
+}
+
+func (p *pump[T]) setDue(due bool) {
+	if p.due = due; due {
+		p.owner.owed++
+	} else {
+		p.owner.owed--
+	}
+}
+
+// schedule gives the pump a turn in the pending queue.
+func (p *pump[T]) schedule() {
+	if !p.due {
+		p.setDue(true)
+		p.owner.loop.enqueue(p)
+	}
+}
+
+// startWaiting gives the pump a turn once the channel is ready.
+func (p *pump[T]) startWaiting() {
+	if p.due {
+		return
+	}
+	p.setDue(true)
+	p.waiting = true
+	go func() {
+		select {
+		case <-p.recall:
+		case v, ok := <-p.ch:
+			// In this order, whoever has heard from the waiter finds the turn queued.
+			p.owner.loop.enqueue(p)
+			p.arrived <- receipt[T]{v, ok}
+		}
+	}()
+}
+
+// stopWaiting returns once the waiter can take nothing more.
+func (p *pump[T]) stopWaiting() {
+	if !p.waiting {
+		return
+	}
+	select {
+	case p.recall <- struct{}{}:
+		p.waiting = false
+		p.setDue(false)
+	case got := <-p.arrived:
+		p.hold(got)
+	}
+}
+
+// hold keeps what the waiter took. The end needs no keeping: it can be received again.
+func (p *pump[T]) hold(got receipt[T]) {
+	p.waiting = false
+	p.held, p.holding = got.value, got.ok
+}
+
+func (p *pump[T]) run(*Loop) {
+	if p.waiting {
+		p.hold(<-p.arrived)
+	}
+	p.setDue(false)
+	owner, empty := p.owner, false
+	defer func() { // also if a callback panics
+		switch {
+		case !owner.active:
+		case empty || owner.unref: // a turn in the queue would keep the loop alive
+			p.startWaiting()
+		default:
+			p.schedule()
+		}
+	}()
+	if p.holding && (owner.active || owner.closed) {
+		v := p.held
+		p.hold(receipt[T]{})
+		p.deliver(v)
+	}
+	for i := 0; i < pumpBatch && owner.active && !empty; i++ {
+		select {
+		case v, ok := <-p.ch:
+			if ok {
+				p.deliver(v)
+			} else {
+				p.end()
+			}
+		default:
+			empty = true
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package evloop
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// signalBacklog is how many deliveries of one signal can wait for the loop. More
+// merge with those, as they may in the kernel.
+const signalBacklog = 64
+
+// Signal delivers operating system signals on the loop. It keeps the loop alive
+// unless it is unreferenced.
+type Signal struct {
+	handle
+	fn    func(os.Signal)
+	feeds map[os.Signal]*signalFeed
+}
+
+// Each signal has a channel to itself, or a flood of one could crowd out another.
+type signalFeed struct {
+	pump[os.Signal]
+	notified chan os.Signal
+}
+
+// Notify calls fn, from the pending queue, each time the process gets one of signals.
+// Every handle for a signal gets it, on every loop, and so do the program's own
+// [signal.Notify] channels. Deliveries of one signal may merge, and different signals
+// come in no fixed order.
+//
+// It fails with [syscall.EINVAL] for no signals, and for one that a Go program cannot
+// catch, such as SIGKILL, SIGSTOP and SIGPROF.
+func (l *Loop) Notify(fn func(os.Signal), signals ...os.Signal) (*Signal, error) {
+	require(fn != nil, "Notify", "callback")
+	if l.stage != stageOpen {
+		return nil, ErrClosed
+	}
+	if len(signals) == 0 {
+		return nil, fmt.Errorf("evloop: Notify: no signal given: %w", unix.EINVAL)
+	}
+	for _, sig := range signals {
+		if !catchable(sig) {
+			return nil, fmt.Errorf("evloop: Notify: signal %#v (%[1]v) cannot be caught: %w", sig, unix.EINVAL)
+		}
+	}
+	s := &Signal{handle: l.newHandle(), fn: fn, feeds: make(map[os.Signal]*signalFeed)}
+	l.registry.add(s)
+	s.setActive(true)
+	for _, sig := range signals {
+		if s.feeds[sig] == nil {
+			ch := make(chan os.Signal, signalBacklog)
+			s.feeds[sig] = &signalFeed{newPump(&s.handle, ch, s.deliver, nil), ch} // ch is never closed
+			signal.Notify(ch, sig)
+			s.feeds[sig].startWaiting()
+		}
+	}
+	return s, nil
+}
+
+// catchable reports whether os/signal delivers sig. It accepts the others in silence.
+func catchable(sig os.Signal) bool {
+	// Linux numbers these from 32, but the runtime leaves the first three to the C library.
+	const firstRealTime, lastRealTime = 35, 64
+	n, _ := sig.(syscall.Signal)
+	if n == unix.SIGKILL || n == unix.SIGSTOP || n == unix.SIGPROF {
+		return false
+	}
+	return unix.SignalName(n) != "" || runtime.GOOS == "linux" && firstRealTime <= n && n <= lastRealTime
+}
+
+// Close stops the handle and discards the deliveries that are still waiting. A signal
+// that nobody else listens for goes back to Go's default action. See [Handle].
+func (s *Signal) Close() error { return closeNow(s) }
+
+func (s *Signal) abort(cause error) {
+	for _, feed := range s.feeds {
+		signal.Stop(feed.notified)
+		feed.stopWaiting()
+		feed.holding = false
+	}
+	s.finish(cause)
+}
+
+func (s *Signal) deliver(sig os.Signal) { invoke(s.loop, s.fn, func() { s.fn(sig) }) }
+
+func (s *Signal) site() site { return site{"signal", funcPC(s.fn)} }
