@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 // Command netpoll serves the stream benchmarks on cloudwego/netpoll, with one poller and its
 // reader and writer that avoid copying.
 package main

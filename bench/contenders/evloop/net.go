@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+
+	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/bench/internal/work"
+)
+
+// work.Service describes the first four. None of them gathers its writes by hand.
+func init() {
+	work.Register("echo", echo)
+	work.Register("reply", reply)
+	work.Register("fanout", fanout)
+	work.Register("once", once)
+	work.Register("proxy", proxy)
+}
+
+// serve accepts connections, over TLS with tls=1, until the harness ends the program.
+func serve(l *evloop.Loop, onAccept func(*evloop.Stream)) {
+	var ln *evloop.Listener
+	if work.On("tls") {
+		ln = work.Must(l.ListenTLS("tcp", work.Loopback, work.TLSConfig(), onAccept))
+	} else {
+		ln = work.Must(l.Listen("tcp", work.Loopback, onAccept))
+	}
+	work.Listening(ln.Addr().String())
+	run(l)
+}
+
+func echo() {
+	serve(newLoop(), func(s *evloop.Stream) {
+		s.OnData(func(p []byte) int { return work.Must(s.Write(p)) })
+	})
+}
+
+// serveMessages calls handle with each whole message.
+func serveMessages(onAccept func(*evloop.Stream), handle func(from *evloop.Stream, message []byte)) {
+	size := work.Int("size")
+	serve(newLoop(), func(s *evloop.Stream) {
+		onAccept(s)
+		s.OnData(func(p []byte) int {
+			if len(p) < size {
+				return 0
+			}
+			handle(s, p[:size])
+			return size
+		})
+	})
+}
+
+func reply() {
+	serveMessages(func(*evloop.Stream) {}, func(s *evloop.Stream, message []byte) {
+		work.Must(s.Write(message))
+	})
+}
+
+func once() {
+	serveMessages(func(*evloop.Stream) {}, func(s *evloop.Stream, message []byte) {
+		work.Must(s.Write(message))
+		work.Check(s.Close())
+	})
+}
+
+func fanout() {
+	var subscribers []*evloop.Stream
+	subscribe := func(s *evloop.Stream) {
+		subscribers = append(subscribers, s)
+		work.Must(s.Write(work.Greeting))
+	}
+	serveMessages(subscribe, func(_ *evloop.Stream, message []byte) {
+		for _, s := range subscribers {
+			work.Must(s.Write(message))
+		}
+	})
+}
+
+// proxy joins connections in pairs as they arrive.
+func proxy() {
+	var waiting *evloop.Stream
+	done := func(_ int64, err error) { work.Check(err) }
+	serve(newLoop(), func(s *evloop.Stream) {
+		if waiting == nil {
+			waiting = s
+			return
+		}
+		waiting.PipeTo(context.Background(), s, done)
+		s.PipeTo(context.Background(), waiting, done)
+		waiting = nil
+	})
+}
