@@ -86,7 +86,7 @@ func (l *Loop) handlePanic(err *PanicError) {
 		return
 	}
 	// Only Close guards without a handler: it has to finish, and its error is often ignored.
-	l.logger().Error("evloop: callback panicked during Close", "panic", err.Value, "stack", string(err.Stack))
+	l.logger().Error("evloop: callback panicked during Close", err.logArgs()...)
 	if l.teardown.panicked == nil {
 		l.teardown.panicked = err
 	}

@@ -42,6 +42,8 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
+func (e *PanicError) logArgs() []any { return []any{"panic", e.Value, "stack", string(e.Stack)} }
+
 // newPanicError wraps the result of recover. It must be called while the deferred
 // function is running, when the stack still shows the cause.
 func newPanicError(recovered any) *PanicError {

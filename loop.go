@@ -75,8 +75,10 @@ type Loop struct {
 	running   atomic.Bool // Run or Close is in progress
 	stopped   atomic.Bool
 	runDone   <-chan struct{} // the Done channel of Run's context
-	fault     error           // why the poller failed, which ends the run
+	fault     error           // ends the run, which returns it
+	runs      uint64          // counts them, Close included
 	stage     stage
+	shutdown  shutdown
 	teardown  teardown
 	referents int // active, referenced handles and immediates
 
@@ -97,6 +99,7 @@ type Loop struct {
 	jobs      jobCounts
 	courtesy  courtesy
 	streams   streamShared
+	tasks     taskState
 
 	counts   counts
 	census   census
@@ -223,6 +226,7 @@ func (l *Loop) enter() error {
 		l.running.Store(false)
 		return ErrClosed
 	}
+	l.runs++
 	l.setActivity(activityBusy)
 	return nil
 }
@@ -244,7 +248,7 @@ func (l *Loop) leave() {
 		l.observer.leaveRun()
 	}
 	l.setActivity(activityStopped)
-	l.runDone = nil
+	l.runDone, l.fault = nil, nil
 	l.stopped.Store(false)
 	l.running.Store(false)
 }

@@ -48,6 +48,7 @@ func (l *Loop) Close() error {
 		return ErrClosed
 	}
 	l.stage = stageClosing
+	l.runs++
 	l.callbacks.guarded = true
 	l.pending.refusePosts()
 	l.teardown.allowance = closeAllowance + closeAllowancePerItem*l.outstanding()

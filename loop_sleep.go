@@ -40,7 +40,7 @@ func (l *Loop) canSkipTime() bool {
 
 // skipTime stands in for sleeping until the next timer.
 func (l *Loop) skipTime() {
-	if !l.pollNow() && l.shouldSleep() {
+	if !l.pollNow() && !l.noticeCancellations() && l.shouldSleep() {
 		l.clock.virtual = l.timers.earliest()
 	}
 	l.shareProcessor()

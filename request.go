@@ -109,6 +109,24 @@ func (l *Loop) watch(ctx context.Context, r *request) {
 	s.move(r, g)
 }
 
+// noticeCancellations cancels the requests whose contexts have ended, and reports
+// whether there were any. Package context tells of that from another goroutine, and
+// a virtual clock must not jump while the news is on its way.
+func (l *Loop) noticeCancellations() bool {
+	var ended []*requestGroup
+	for _, g := range l.requests.groups {
+		if g.Len() > 0 && g.ctx.Err() != nil {
+			ended = append(ended, g)
+		}
+	}
+	first := func(g *requestGroup) uint64 { return g.Front().Value.asRequest().seq }
+	slices.SortFunc(ended, func(a, b *requestGroup) int { return cmp.Compare(first(a), first(b)) })
+	for _, g := range ended {
+		g.run(l)
+	}
+	return len(ended) > 0
+}
+
 // postUnlessClosing queues an item that Close makes needless.
 func (l *Loop) postUnlessClosing(item pendingItem) {
 	l.pending.mu.Lock()

@@ -79,6 +79,20 @@ type streamExtras struct {
 	idle       *idleTimeout
 	linger     *linger
 	closeCause error
+	follower   streamFollower
+}
+
+// A streamFollower waits on a stream without taking the application's callbacks.
+type streamFollower interface {
+	// changed is called when the backlog falls below high water, and on closing.
+	// It runs no callback.
+	changed()
+}
+
+func (s *Stream) tellFollower() {
+	if s.more != nil && s.more.follower != nil {
+		s.more.follower.changed()
+	}
 }
 
 func (s *Stream) extras() *streamExtras {
@@ -96,6 +110,7 @@ type streamShared struct {
 	plain   []byte // likewise, for what TLS decrypts
 	vec     [sys.MaxVec][]byte
 	relay   sharedRelay
+	ports   *portSet // nil unless the loop is in a group
 }
 
 // newStream takes ownership of fd, which is non-blocking.
@@ -228,6 +243,9 @@ func (s *Stream) updateActive() {
 }
 
 func (s *Stream) site() site { return site{"stream", funcPC(s.onData)} }
+
+// unfinished makes a shutdown wait for connections, but not for pipes that have no backlog.
+func (s *Stream) unfinished() bool { return s.is(isSocket) }
 
 // fail aborts the stream for a system call's error.
 func (s *Stream) fail(op string, err error) {

@@ -52,6 +52,7 @@ func (s *Stream) closeWith(cause error) {
 		s.extras().closeCause = cause
 	}
 	s.closePipes()
+	s.tellFollower()
 	if s.shutWrite(); s.is(blocked) && !s.closed {
 		s.keepLingering()
 	}
@@ -222,6 +223,7 @@ func (s *Stream) release(cause error) {
 	s.stopIdleTimeout()
 	s.updateDelivery()
 	s.completeFlushes(cmp.Or(cause, ErrClosed))
+	s.tellFollower()
 	for _, p := range [...]*pipe{x.source, x.sink} {
 		if p != nil {
 			p.cancel(cmp.Or(cause, ErrClosed))

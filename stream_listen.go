@@ -27,12 +27,12 @@ const (
 // the accepted streams open.
 type Listener struct {
 	handle
-	fd       int
+	socket   acceptSource
+	dealer   *sharedPort // if not nil, it gets the connections
 	addr     net.Addr
 	port     uint16
-	wildcard bool         // each connection has a local address of its own
-	tuned    bool         // connections inherit their socket options
-	original net.Listener // of a Unix socket, kept because closing it removes the path
+	wildcard bool // each connection has a local address of its own
+	tuned    bool // connections inherit their socket options
 	onAccept func(*Stream)
 	tls      *tlsAcceptor
 
@@ -44,12 +44,47 @@ type Listener struct {
 	acceptFaults    complaints
 }
 
+// An acceptSource is where a listener's connections come from.
+type acceptSource interface {
+	accept() (fd int, peer netip.AddrPort, err error)
+	// setOpen sets whether the listener is told when there are some.
+	setOpen(bool) error
+	close(orderly bool)
+}
+
+// listeningSocket is the usual acceptSource.
+type listeningSocket struct {
+	loop     *Loop
+	fd       int
+	original net.Listener // of a Unix socket, kept because closing it removes the path
+}
+
+func (s *listeningSocket) accept() (int, netip.AddrPort, error) { return sys.Accept(s.fd) }
+
+func (s *listeningSocket) setOpen(open bool) error {
+	if open {
+		return s.loop.setInterest(s.fd, Readable)
+	}
+	return s.loop.setInterest(s.fd, 0)
+}
+
+func (s *listeningSocket) close(bool) {
+	s.loop.unclaim(s.fd)
+	_ = unix.Close(s.fd) // a listening socket has no error to report
+	if s.original != nil {
+		_ = s.original.Close() // its first owner may have closed it too
+	}
+}
+
 // Listen listens on address and calls onAccept with each connection. Networks and
 // addresses are those of [net.Listen], for tcp and unix.
 func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
 	require(onAccept != nil, "Listen", "callback")
 	if l.stage != stageOpen {
 		return nil, ErrClosed
+	}
+	if ports := l.streams.ports; ports != nil {
+		return ports.join(l, portKey{network: network, address: address}, onAccept)
 	}
 	socket, err := bind(network, address)
 	if err != nil {
@@ -86,25 +121,36 @@ func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, er
 	if l.stage != stageOpen {
 		return nil, ErrClosed
 	}
+	if ports := l.streams.ports; ports != nil {
+		return ports.join(l, portKey{socket: socket}, onAccept)
+	}
 	fd, err := detach(socket, socket.Addr())
 	if err != nil {
 		return nil, fmt.Errorf("evloop: Serve: %w", err)
 	}
-	ln := &Listener{handle: l.newHandle(), fd: fd, addr: socket.Addr(), onAccept: onAccept}
-	ln.retry = l.newInternalTimer(true, ln.updateInterest)
+	own := &listeningSocket{loop: l, fd: fd}
+	ln := l.newListener(own, socket.Addr(), onAccept)
 	l.claim(fd, ln)
-	if err := l.setInterest(fd, Readable); err != nil {
-		l.unclaim(fd)
-		return nil, fmt.Errorf("evloop: Serve: %w", errors.Join(err, unix.Close(fd)))
+	if err := own.setOpen(true); err != nil {
+		own.close(false)
+		return nil, fmt.Errorf("evloop: Serve: %w", err)
 	}
-	if tcp, ok := ln.addr.(*net.TCPAddr); ok {
-		ln.port, ln.wildcard = uint16(tcp.Port), tcp.IP.IsUnspecified()
+	if _, ok := ln.addr.(*net.TCPAddr); ok {
 		_ = socket.Close() // the socket lives on in fd
 	} else {
-		ln.original = socket
+		own.original = socket
 	}
 	ln.setActive(true)
 	return ln, nil
+}
+
+func (l *Loop) newListener(socket acceptSource, addr net.Addr, onAccept func(*Stream)) *Listener {
+	ln := &Listener{handle: l.newHandle(), socket: socket, addr: addr, onAccept: onAccept}
+	ln.retry = l.newInternalTimer(true, ln.updateInterest)
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		ln.port, ln.wildcard = uint16(tcp.Port), tcp.IP.IsUnspecified()
+	}
+	return ln
 }
 
 // Addr returns the address listened on, also after closing.
@@ -126,6 +172,8 @@ func (ln *Listener) Close() error {
 	return nil
 }
 
+func (ln *Listener) closeIntake() { ln.abort(nil) }
+
 func (ln *Listener) abort(cause error) {
 	if ln.stopped {
 		return
@@ -133,11 +181,7 @@ func (ln *Listener) abort(cause error) {
 	ln.stopped, ln.cause = true, cause
 	ln.setActive(false)
 	ln.retry.Stop()
-	ln.loop.unclaim(ln.fd)
-	_ = unix.Close(ln.fd) // a listening socket has no error to report
-	if ln.original != nil {
-		_ = ln.original.Close() // its first owner may have closed it too
-	}
+	ln.socket.close(cause == nil)
 	if ln.tls != nil {
 		ln.tls.cancel()
 	}
@@ -154,18 +198,14 @@ func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
 
 func (ln *Listener) accepting() bool {
 	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
-		(ln.tls == nil || ln.tls.handshakes < ln.loop.opts.MaxHandshakes)
+		(ln.tls == nil || ln.tls.handshakes < ln.loop.opts.MaxHandshakes) && (ln.dealer == nil || !ln.dealer.full())
 }
 
 func (ln *Listener) updateInterest() {
 	if ln.stopped {
 		return
 	}
-	var want Events
-	if ln.accepting() {
-		want = Readable
-	}
-	if err := ln.loop.setInterest(ln.fd, want); err != nil {
+	if err := ln.socket.setOpen(ln.accepting()); err != nil {
 		ln.backOff(err)
 	}
 }
@@ -177,7 +217,7 @@ func (ln *Listener) connectionEnded() {
 
 func (ln *Listener) ready(Events) {
 	for i := 0; i < acceptsPerEvent && ln.accepting(); i++ {
-		fd, peer, err := sys.Accept(ln.fd)
+		fd, peer, err := ln.socket.accept()
 		switch {
 		case err == nil:
 			ln.backoff = 0
@@ -201,6 +241,10 @@ func (ln *Listener) backOff(err error) {
 
 // take serves an accepted socket.
 func (ln *Listener) take(fd int, peer netip.AddrPort) {
+	if ln.dealer != nil {
+		ln.dealer.take(fd, peer)
+		return
+	}
 	ln.conns++
 	state := socketState(ln.addr)
 	if state&isTCP != 0 && !ln.tuned {

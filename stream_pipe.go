@@ -59,12 +59,9 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	}
 }
 
-// room returns how much may be forwarded at once without passing dst's limit.
-func (p *pipe) room() int { return max(p.src.loop.opts.MaxBacklog/4, 1) }
-
 func (p *pipe) forward(data []byte) int {
 	p.noteSize(len(data))
-	data = data[:min(len(data), p.room())]
+	data = data[:min(len(data), p.dst.safeWriteSize())]
 	n, err := p.dst.Write(data)
 	if p.copied += int64(n); err != nil {
 		p.cancel(err)

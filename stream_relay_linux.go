@@ -50,7 +50,7 @@ func (p *pipe) canRelay() bool {
 func (p *pipe) relay() (more bool) {
 	src, dst := p.src, p.dst
 	shared := &src.loop.streams.relay
-	n, err := shared.Fill(int(src.fd), min(relaySize, p.room()))
+	n, err := shared.Fill(int(src.fd), min(relaySize, dst.safeWriteSize()))
 	if !src.noteRead(n, err) {
 		return false
 	}

@@ -112,6 +112,9 @@ func (s *Stream) Buffered() int {
 // aboveHighWater implies blocked, because output sends before gathering that much.
 func (s *Stream) aboveHighWater() bool { return s.out.Len() > s.loop.opts.HighWater }
 
+// safeWriteSize returns how much a producer that stops at high water may write at once.
+func (s *Stream) safeWriteSize() int { return min(max(s.loop.opts.MaxBacklog/4, 1), 512<<10) }
+
 func (s *Stream) hasRoom(n int) bool {
 	l := s.loop
 	return n <= l.opts.MaxBacklog-s.Buffered() && int64(n) <= int64(l.opts.MaxLoopBacklog)-l.streams.backlog.Load()
@@ -185,6 +188,7 @@ func (s *Stream) noteSent(n int) {
 
 // relieve lets in the input that the backlog was holding back.
 func (s *Stream) relieve() {
+	s.tellFollower()
 	if s.is(throttles) {
 		s.resumeInput()
 	}

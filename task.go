@@ -1,0 +1,360 @@
+package evloop
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"iter"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/evloop/evloop/internal/queue"
+)
+
+// Task is a function that runs on the loop as a coroutine. It takes turns with all
+// other callbacks, so it uses loop state without locks, and it gives up its turn only
+// inside [Await], its own methods and those of [Stream.Conn].
+//
+// Like any callback it must not block in other ways, and it must not wait while it
+// has its goroutine locked to a thread.
+type Task struct {
+	request
+	loop *Loop
+	ctx  jobContext
+	fn   func(*Task) error
+	done func(error)
+
+	next  func() (struct{}, bool) // switches to the coroutine; nil until it has begun
+	yield func(struct{}) bool     // switches back
+	step  func()                  // resume, bound once
+
+	asleep    bool // suspended, and no resumption is queued
+	doomed    bool // the next resumption unwinds it
+	unwinding bool
+	finished  bool
+	err       error
+	panicked  *PanicError
+
+	timer   *Timer
+	waiting queue.Node[*Task]
+	waiters waitList  // tasks in Wait for this one
+	streams []*Stream // whose Conn it was the first to use; its panic aborts them
+}
+
+// taskState is what a loop knows of its tasks.
+type taskState struct {
+	current *Task
+	// Whether the running goroutine is locked to its thread, as of run number checkedRun.
+	checkedRun uint64
+	locked     bool
+}
+
+// Async starts fn as a task, as soon as the current callback returns, and gives done,
+// which may be nil, its result. The task keeps the loop alive until it returns.
+//
+// When ctx ends, the task's waits return ctx.Err(). [Loop.Close] unwinds a suspended
+// task as runtime.Goexit does: its deferred calls run, and done gets [ErrClosed].
+// A panic is handled like a callback's, as a [*PanicError] with the task's stack.
+//
+// If Run's goroutine is locked to its thread, tasks run on other threads, though
+// still one at a time. Make calls that need that thread from ordinary callbacks.
+func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(error)) *Task {
+	require(fn != nil, "Async", "callback")
+	t := &Task{loop: l, fn: fn, done: done}
+	t.ctx.Context = ctx
+	if t.err = l.refusal(ctx, "Async"); t.err != nil {
+		t.finished = true
+		t.ctx.end()
+		refuse(l, withoutResult(done), t.err)
+		return t
+	}
+	l.requests.begin(t, site{"task", funcPC(fn)})
+	l.watch(ctx, &t.request)
+	t.step, t.asleep, t.waiting.Value = t.resume, true, t
+	t.wakeNext()
+	return t
+}
+
+// Await starts a request and suspends t until it completes. Start must pass on the
+// context, which is t's, and done:
+//
+//	s, err := evloop.Await(t, func(ctx context.Context, done func(*evloop.Stream, error)) {
+//		l.Dial(ctx, "tcp", address, done)
+//	})
+//
+// Await always waits for done, so that no result is lost: cancelling the task cancels
+// the request, which then reports. Done must be called on the loop, and only its
+// first call counts.
+func Await[T any](t *Task, start func(ctx context.Context, done func(T, error))) (T, error) {
+	require(start != nil, "Await", "callback")
+	t.mustBeCurrent("Await")
+	var result struct {
+		value T
+		err   error
+		ready bool
+	}
+	if t.unwinding {
+		return result.value, ErrClosed
+	}
+	start(&t.ctx, func(value T, err error) {
+		if !result.ready {
+			result.value, result.err, result.ready = value, err, true
+			t.wakeNext()
+		}
+	})
+	for !result.ready {
+		t.suspend()
+	}
+	return result.value, result.err
+}
+
+// Context returns a context that ends with the one given to [Loop.Async], on
+// [Loop.Close], and when the task returns.
+func (t *Task) Context() context.Context { return &t.ctx }
+
+// Sleep suspends the task for d on the loop's clock, unless it is cancelled first.
+// With d of 0 it lets the rest of the tick run.
+func (t *Task) Sleep(d time.Duration) error {
+	t.mustBeCurrent("Sleep")
+	if err := t.interruption(); err != nil {
+		return err
+	}
+	t.alarm().Reset(d)
+	for t.timer.active && t.interruption() == nil {
+		t.suspend()
+	}
+	t.timer.Stop()
+	return t.interruption()
+}
+
+// Wait suspends the task until the others have all returned, unless it is cancelled
+// first. It returns the first error among their results, in the order given.
+func (t *Task) Wait(others ...*Task) (first error) {
+	t.mustBeCurrent("Wait")
+	for _, other := range others {
+		require(other != nil, "Wait", "task")
+		if other == t || other.loop != t.loop {
+			panic("evloop: Wait: a task can wait only for other tasks of its own loop")
+		}
+		for !other.finished {
+			if err := t.waitIn(&other.waiters, never); err != nil {
+				return err
+			}
+		}
+		if first == nil {
+			first = other.err
+		}
+	}
+	return first
+}
+
+func (t *Task) mustBeCurrent(where string) {
+	require(t != nil, where, "task")
+	if t.loop.tasks.current != t {
+		panic("evloop: " + where + " called from outside its task")
+	}
+}
+
+// interruption returns why the task may not wait.
+func (t *Task) interruption() error {
+	if t.unwinding {
+		return ErrClosed
+	}
+	return t.ctx.Context.Err()
+}
+
+func (t *Task) alarm() *Timer {
+	if t.timer == nil {
+		t.timer = t.loop.newInternalTimer(false, t.wakeNext)
+	}
+	return t.timer
+}
+
+// waitList is the tasks that wait for one condition. They test it again on waking.
+type waitList struct{ queue.List[*Task] }
+
+// waitIn suspends t until list is woken, the deadline passes or t is cancelled.
+func (t *Task) waitIn(list *waitList, deadline instant) error {
+	if err := t.interruption(); err != nil {
+		return err
+	}
+	if deadline != never {
+		t.alarm().Reset(time.Duration(deadline - t.loop.clock.now()))
+		defer t.timer.Stop()
+	}
+	list.PushBack(&t.waiting)
+	defer func() {
+		if list.Has(&t.waiting) {
+			list.Remove(&t.waiting)
+		}
+	}()
+	t.suspend()
+	return nil
+}
+
+// wake empties the list, waking each task in the given way.
+func (w *waitList) wake(how func(*Task)) {
+	for w.Len() > 0 {
+		node := w.Front()
+		w.Remove(node)
+		how(node.Value)
+	}
+}
+
+// wakeNext resumes the task when the current callback returns, as JavaScript does.
+func (t *Task) wakeNext() {
+	if t.asleep {
+		t.asleep = false
+		// Not subject to Close's allowance, since a doomed task wakes only once.
+		t.loop.callbacks.microtasks.Push(t.step)
+		t.loop.callbacks.queued = true
+	}
+}
+
+// wakeSoon resumes the task from the pending queue. It is for code outside a callback.
+func (t *Task) wakeSoon() {
+	if t.asleep {
+		t.asleep = false
+		t.loop.enqueue((*taskWakeUp)(t))
+	}
+}
+
+type taskWakeUp Task
+
+func (w *taskWakeUp) run(l *Loop) { l.call(w.step) }
+
+func (t *Task) cancel(cause error) {
+	t.doomed = t.doomed || cause == ErrClosed //nolint:errorlint // only the loop cancels with it
+	t.ctx.end()
+	t.wakeSoon()
+}
+
+// suspend runs in the coroutine, and returns when the task has been woken.
+func (t *Task) suspend() {
+	t.asleep = true
+	t.park()
+}
+
+// pass lets the rest of the tick run.
+func (t *Task) pass() {
+	t.loop.enqueue((*taskWakeUp)(t))
+	t.park()
+}
+
+func (t *Task) park() {
+	t.yield(struct{}{})
+	if t.doomed {
+		t.unwinding = true
+		runtime.Goexit() // unlike a panic, it cannot be recovered by a task that would then go on
+	}
+}
+
+// resume gives the task its turn. It is a callback.
+func (t *Task) resume() {
+	tasks := &t.loop.tasks
+	if t.next == nil && (t.doomed || t.interruption() != nil) {
+		t.err, t.finished = cmp.Or(t.interruption(), ErrClosed), true
+	}
+	tasks.current = t
+	defer func() { // also if the task's own Goexit ends the run
+		tasks.current = nil
+		if t.finished {
+			t.finish()
+		}
+	}()
+	switch {
+	case t.finished:
+	case t.doomed || t.loop.threadLocked():
+		t.switchFromNewGoroutine()
+	default:
+		t.switchTo()
+	}
+}
+
+func (t *Task) switchTo() {
+	if t.next == nil {
+		t.next, _ = iter.Pull(t.body) // it always runs to its end, so stop is not needed
+	}
+	t.next()
+}
+
+// switchFromNewGoroutine keeps two things from the loop's goroutine. One is the
+// Goexit that unwinds a task, which iter.Pull passes on to its caller. The other is
+// thread locking: Go ends the process if a coroutine is resumed under other locking
+// than it was made under, and a later Run or Close may well differ from this one.
+func (t *Task) switchFromNewGoroutine() {
+	returned, ended := false, make(chan struct{})
+	go func() {
+		defer close(ended)
+		t.switchTo()
+		returned = true
+	}()
+	if <-ended; !returned && !t.unwinding {
+		runtime.Goexit()
+	}
+}
+
+// threadLocked reports whether the running goroutine is locked to its thread. The
+// runtime tells only in a stack trace, so the answer is kept for the run.
+func (l *Loop) threadLocked() bool {
+	if s := &l.tasks; s.checkedRun != l.runs {
+		var trace [128]byte
+		header, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte("\n"))
+		s.checkedRun, s.locked = l.runs, bytes.Contains(header, []byte("locked to thread"))
+	}
+	return l.tasks.locked
+}
+
+// body is the coroutine.
+func (t *Task) body(yield func(struct{}) bool) {
+	t.yield = yield
+	returned := false
+	defer func() {
+		t.finished = true
+		switch v := recover(); {
+		case v != nil:
+			t.panicked = newPanicError(v)
+			t.err = t.panicked
+		case t.unwinding:
+			t.err = ErrClosed
+		case !returned:
+			t.err = newPanicError(nil)
+		}
+	}()
+	t.err = t.fn(t)
+	returned = true
+}
+
+// own makes s share the fate of a task that panics.
+func (t *Task) own(s *Stream) {
+	if len(t.streams) == cap(t.streams) {
+		t.streams = slices.DeleteFunc(t.streams, func(s *Stream) bool { return s.closed })
+		t.streams = slices.Grow(t.streams, len(t.streams))
+	}
+	t.streams = append(t.streams, s)
+}
+
+func (t *Task) finish() {
+	l := t.loop
+	l.requests.end(&t.request)
+	t.ctx.end()
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	t.waiters.wake((*Task).wakeNext)
+	if done := t.done; done != nil {
+		l.enqueue(step(func() { invoke(l, done, func() { done(t.err) }) }))
+	}
+	streams := t.streams
+	t.fn, t.done, t.next, t.yield, t.streams = nil, nil, nil, nil, nil
+	if t.panicked != nil {
+		for _, s := range streams {
+			s.abort(t.panicked)
+		}
+		if l.opts.OnPanic == nil && l.stage == stageOpen { // a crash shows only the loop's stack
+			l.logger().Error("evloop: task panicked", t.panicked.logArgs()...)
+		}
+		panic(t.panicked)
+	}
+}

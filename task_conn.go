@@ -1,0 +1,227 @@
+package evloop
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+)
+
+// writeBurst is how much a connection sends before it lets the rest of the tick run,
+// should its peer be so fast that it never has to wait.
+const writeBurst = 1 << 20
+
+var errNotInTask = errors.New("evloop: a stream's Conn can read and write only inside a task")
+
+// taskConn is a stream as tasks see it.
+type taskConn struct {
+	stream *Stream
+	closed bool
+	owner  *Task
+
+	reading, writing connSide
+	into             []byte // the waiting reader's buffer, until input fills it
+	filled           int
+	burst            int
+}
+
+// connSide is one direction. As in package net, one call at a time holds it.
+type connSide struct {
+	deadline instant
+	held     bool
+	waiters  waitList
+}
+
+// Conn returns the stream as a [net.Conn] for the loop's tasks, so that packages
+// such as bufio, encoding/json and net/http's parsers work on it. It replaces OnData
+// and OnEnd. Like the stream, it must not be used from other goroutines.
+//
+// Read suspends the calling task until there is input, and Write while the backlog is
+// above high water. Either gives up when its deadline passes on the loop's clock, or
+// the task is cancelled. Close is the stream's, so it delivers what was written. The
+// connection also has the method CloseWrite. If the first task to use it panics, the
+// stream is aborted.
+func (s *Stream) Conn() net.Conn {
+	c, ok := s.extras().follower.(*taskConn)
+	if !ok {
+		c = &taskConn{stream: s, reading: connSide{deadline: never}, writing: connSide{deadline: never}}
+		s.more.follower = c
+	}
+	c.noteUser()
+	s.SetThrottle(false) // Write waits instead
+	if c.into == nil {
+		s.Pause() // until the first Read
+	}
+	s.OnData(c.onData)
+	s.OnEnd(c.onEnd)
+	return c
+}
+
+func (c *taskConn) onData(p []byte) int {
+	if c.into == nil {
+		c.stream.Pause()
+		return 0
+	}
+	c.filled, c.into = copy(c.into, p), nil
+	c.reading.waiters.wake((*Task).wakeNext)
+	return c.filled
+}
+
+func (c *taskConn) onEnd([]byte) { c.reading.waiters.wake((*Task).wakeNext) }
+
+// changed makes the waiting tasks look at the stream again.
+func (c *taskConn) changed() {
+	c.reading.waiters.wake((*Task).wakeSoon)
+	c.writing.waiters.wake((*Task).wakeSoon)
+}
+
+func (c *taskConn) noteUser() {
+	if t := c.stream.loop.tasks.current; t != nil && (c.owner == nil || c.owner.finished) {
+		c.owner = t
+		t.own(c.stream)
+	}
+}
+
+// acquire waits for the calling task's turn on one side.
+func (c *taskConn) acquire(side *connSide) (*Task, error) {
+	t := c.stream.loop.tasks.current
+	if t == nil {
+		return nil, errNotInTask
+	}
+	c.noteUser()
+	for {
+		if err := c.obstacle(side); err != nil {
+			return nil, err
+		}
+		if !side.held {
+			side.held = true
+			return t, nil
+		}
+		if err := t.waitIn(&side.waiters, side.deadline); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (side *connSide) release() {
+	side.held = false
+	side.waiters.wake((*Task).wakeNext)
+}
+
+// obstacle returns why a call on one side must give up.
+func (c *taskConn) obstacle(side *connSide) error {
+	if c.closed {
+		return ErrClosed
+	}
+	if side.deadline != never && side.deadline <= c.stream.loop.clock.now() {
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+func (c *taskConn) Read(p []byte) (int, error) {
+	t, err := c.acquire(&c.reading)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { // also when the task is unwound
+		c.into = nil
+		c.reading.release()
+	}()
+	s := c.stream
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if s.in != nil {
+		n := copy(p, s.in.Bytes())
+		s.in = s.loop.streams.blocks.Consume(s.in, n)
+		return n, nil
+	}
+	for c.into = p; c.into != nil; {
+		if err := cmp.Or(c.obstacle(&c.reading), c.endOfInput()); err != nil {
+			return 0, err
+		}
+		s.Resume()
+		if err := t.waitIn(&c.reading.waiters, c.reading.deadline); err != nil {
+			return 0, err
+		}
+	}
+	return c.filled, nil
+}
+
+// endOfInput returns why no more input will come, if that is so.
+func (c *taskConn) endOfInput() error {
+	switch s := c.stream; {
+	case s.is(readEnded):
+		return io.EOF
+	case s.is(closing):
+		return cmp.Or(s.closeCause(), ErrClosed)
+	}
+	return nil
+}
+
+func (c *taskConn) Write(p []byte) (written int, err error) {
+	t, err := c.acquire(&c.writing)
+	if err != nil {
+		return 0, err
+	}
+	defer c.writing.release()
+	s := c.stream
+	for {
+		// A task that is unwinding cannot wait, but its deferred calls may have a last word.
+		if s.aboveHighWater() && !s.is(writeShut) {
+			err = t.waitIn(&c.writing.waiters, c.writing.deadline)
+			c.burst = 0
+		} else if c.burst >= writeBurst && !t.unwinding {
+			t.pass()
+			c.burst, err = 0, t.interruption()
+		} else {
+			n, err := s.Write(p[written:min(len(p), written+s.safeWriteSize())])
+			if err != nil {
+				return written, cmp.Or(s.closeCause(), err)
+			}
+			c.burst += n
+			if written += n; written == len(p) {
+				return written, nil
+			}
+		}
+		if err = cmp.Or(err, c.obstacle(&c.writing)); err != nil {
+			return written, err
+		}
+	}
+}
+
+func (c *taskConn) Close() error {
+	if c.closed {
+		return ErrClosed
+	}
+	c.closed = true
+	c.stream.closeWith(nil) // it may have closed by itself, which is no error here
+	return nil
+}
+
+// CloseWrite is [Stream.CloseWrite].
+func (c *taskConn) CloseWrite() error { return c.stream.CloseWrite() }
+
+func (c *taskConn) LocalAddr() net.Addr  { return c.stream.LocalAddr() }
+func (c *taskConn) RemoteAddr() net.Addr { return c.stream.RemoteAddr() }
+
+func (c *taskConn) SetDeadline(t time.Time) error {
+	return cmp.Or(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *taskConn) SetReadDeadline(t time.Time) error  { return c.setDeadline(&c.reading, t) }
+func (c *taskConn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.writing, t) }
+
+func (c *taskConn) setDeadline(side *connSide, t time.Time) error {
+	if c.closed {
+		return ErrClosed
+	}
+	if side.deadline = never; !t.IsZero() {
+		side.deadline = instant(0).add(t.Sub(c.stream.loop.clock.start))
+	}
+	side.waiters.wake((*Task).wakeSoon)
+	return nil
+}
