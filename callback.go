@@ -66,7 +66,9 @@ func (l *Loop) invokeAt(pc uintptr, run func()) {
 // a loop that has OnPanic or is closing.
 func (l *Loop) guard(pc uintptr, run func()) {
 	if o := l.observer; o != nil {
-		defer o.leaveCallback(o.enterCallback(pc))
+		if pc != o.relay {
+			defer o.leaveCallback(o.enterCallback(pc))
+		}
 		if l.opts.OnPanic == nil && l.stage == stageOpen {
 			run()
 			return

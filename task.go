@@ -29,6 +29,8 @@ type Task struct {
 	yield func(struct{}) bool     // switches back
 	step  func()                  // resume, bound once
 
+	heading string // of the coroutine's stack, for the watchdog
+
 	asleep    bool // suspended, and no resumption is queued
 	doomed    bool // the next resumption unwinds it
 	unwinding bool
@@ -72,6 +74,9 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 	l.requests.begin(t, site{"task", funcPC(fn)})
 	l.watch(ctx, &t.request)
 	t.step, t.asleep, t.waiting.Value = t.resume, true, t
+	if l.observer != nil {
+		l.observer.relay = funcPC(t.step)
+	}
 	t.wakeNext()
 	return t
 }
@@ -244,6 +249,7 @@ func (t *Task) pass() {
 
 func (t *Task) park() {
 	t.yield(struct{}{})
+	t.loop.observer.continueHere(&t.heading)
 	if t.doomed {
 		t.unwinding = true
 		runtime.Goexit() // unlike a panic, it cannot be recovered by a task that would then go on
@@ -255,6 +261,9 @@ func (t *Task) resume() {
 	tasks := &t.loop.tasks
 	if t.next == nil && (t.doomed || t.interruption() != nil) {
 		t.err, t.finished = cmp.Or(t.interruption(), ErrClosed), true
+	}
+	if o := t.loop.observer; o != nil {
+		defer o.leaveCallback(o.enterCallback(t.site.pc))
 	}
 	tasks.current = t
 	defer func() { // also if the task's own Goexit ends the run
@@ -309,6 +318,7 @@ func (l *Loop) threadLocked() bool {
 // body is the coroutine.
 func (t *Task) body(yield func(struct{}) bool) {
 	t.yield = yield
+	t.loop.observer.continueHere(&t.heading)
 	returned := false
 	defer func() {
 		t.finished = true

@@ -47,7 +47,7 @@ type Tracer struct {
 	// they have something to run. Ticks count from 1 over the loop's life; the timers
 	// that a run fires on entry bear the number of the tick before.
 	OnPhase func(tick uint64, phase Phase) (end func())
-	// OnCallback is called before each callback.
+	// OnCallback is called before each callback and each turn of a [Task].
 	OnCallback func(phase Phase, fn Func) (end func())
 	// Regions marks phases and callbacks as regions of [runtime/trace] while an
 	// execution trace is being recorded, so that "go tool trace" shows them.
@@ -61,6 +61,7 @@ type observer struct {
 	tracer   Tracer
 	watchdog *watchdog
 	funcs    funcCache
+	relay    uintptr // a callback that only hands over to users' code, and announces that itself
 
 	tick  uint64
 	phase Phase
@@ -164,6 +165,14 @@ func (o *observer) enterCallback(pc uintptr) (s span) {
 		o.watchdog.enter(o.phase, pc)
 	}
 	return s
+}
+
+// continueHere says that the callback in progress has moved to the calling goroutine,
+// which keeps in heading what the watchdog knows it by.
+func (o *observer) continueHere(heading *string) {
+	if o != nil && o.watchdog != nil {
+		o.watchdog.moveHere(heading)
+	}
 }
 
 func (o *observer) leaveCallback(s span) {

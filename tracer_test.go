@@ -39,6 +39,16 @@ func TestTracerBracketsPhasesAndCallbacks(t *testing.T) {
 		"2 poll", "/poll", "2 check", ".tracedNoop", "/", ".tracedNoop", "/", "/check")
 }
 
+func tracedTask(*evloop.Task) error { return nil }
+
+func TestTracerNamesATaskAfterItsFunction(t *testing.T) {
+	var tr trace
+	l := newLoop(t, &evloop.Options{Tracer: recordingTracer(&tr)})
+	l.Async(t.Context(), tracedTask, nil)
+	run(t, l)
+	tr.want(t, ".tracedTask", "/")
+}
+
 func TestTracerKnowsThePhaseOfEveryKindOfCallback(t *testing.T) {
 	for _, kind := range callbackKinds {
 		t.Run(kind.name, func(t *testing.T) {

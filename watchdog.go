@@ -13,7 +13,7 @@ const (
 	maxStackDump          = 64 << 20
 )
 
-// Watchdog reports each callback that overruns a threshold, once, while it is still
+// Watchdog reports each callback, or turn of a [Task], that overruns a threshold, once, while it is still
 // running. Taking its stack stops the world, for longer the more goroutines there are.
 type Watchdog struct {
 	// Threshold is how long one callback may run, in real time. The default is 100 ms.
@@ -99,6 +99,15 @@ func (w *watchdog) enter(phase Phase, pc uintptr) {
 	} else {
 		w.timer.Reset(w.Threshold)
 	}
+}
+
+func (w *watchdog) moveHere(heading *string) {
+	if *heading == "" {
+		*heading = stackHeading()
+	}
+	w.mu.Lock()
+	w.current.goroutine = *heading
+	w.mu.Unlock()
 }
 
 func (w *watchdog) leave() {

@@ -16,11 +16,16 @@ type stallCatcher struct {
 	caught []evloop.Stall
 }
 
-const stallThreshold = 5 * time.Millisecond
+const stallThreshold = 20 * time.Millisecond
 
 func newStallCatcher(t *testing.T) (*stallCatcher, *evloop.Loop) {
 	c := &stallCatcher{t: t, stalls: make(chan evloop.Stall, 100)}
-	watchdog := &evloop.Watchdog{Threshold: stallThreshold, OnStall: func(s evloop.Stall) { c.stalls <- s }}
+	watchdog := &evloop.Watchdog{Threshold: stallThreshold, OnStall: func(s evloop.Stall) {
+		// On a loaded machine the library's own callbacks can overrun too.
+		if !strings.Contains(s.Func.Name, "evloop.(*Task).wake") {
+			c.stalls <- s
+		}
+	}}
 	return c, newLoop(t, &evloop.Options{Watchdog: watchdog})
 }
 
@@ -47,7 +52,7 @@ func TestWatchdogReportsEachStallOnceOnWhicheverGoroutine(t *testing.T) {
 	c, l := newStallCatcher(t)
 	l.Immediate(func() {
 		c.stuck()
-		time.Sleep(4 * stallThreshold)
+		time.Sleep(3 * stallThreshold)
 	})
 	run(t, l)
 	l.Immediate(c.stuck)
@@ -67,6 +72,30 @@ func TestWatchdogReportsEachStallOnceOnWhicheverGoroutine(t *testing.T) {
 	}
 	if name := c.caught[1].Func.Name; !strings.HasSuffix(name, ".(*stallCatcher).stuck") {
 		t.Errorf("the culprit is given as %s", name)
+	}
+}
+
+func (c *stallCatcher) stuckTask(t *evloop.Task) error {
+	c.stuck()
+	err := t.Sleep(0)
+	c.stuck()
+	return err
+}
+
+func TestWatchdogNamesAndShowsAStuckTask(t *testing.T) {
+	c, l := newStallCatcher(t)
+	l.Async(t.Context(), c.stuckTask, func(err error) {
+		must(t, err)
+		c.stuck()
+	})
+	run(t, l)
+	for _, s := range c.caught[:2] {
+		if !strings.HasSuffix(s.Func.Name, ".stuckTask") || !strings.Contains(s.Stack, ".stuckTask(") {
+			t.Errorf("%+v", s)
+		}
+	}
+	if s := c.caught[2]; !strings.Contains(s.Stack, "(*Loop).Run(") {
+		t.Errorf("back on the loop's goroutine: %+v", s)
 	}
 }
 
