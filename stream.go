@@ -79,6 +79,7 @@ type streamExtras struct {
 	idle       *idleTimeout
 	linger     *linger
 	closeCause error
+	onRelease  func(cause error) // tells the stream's maker, while the descriptor is still open
 	follower   streamFollower
 }
 

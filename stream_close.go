@@ -201,6 +201,9 @@ func (s *Stream) kernelCanFinish() bool {
 // release gives up everything that the stream holds, and schedules its close callback.
 func (s *Stream) release(cause error) {
 	s.state |= closing | writeShut
+	if s.more != nil && s.more.onRelease != nil {
+		s.more.onRelease(cause)
+	}
 	s.loop.unclaim(int(s.fd))
 	_ = unix.Close(int(s.fd)) // a socket or pipe has no error left to report
 	s.finish(cause)

@@ -1,0 +1,5 @@
+//go:build !kqueuemodel
+
+package sys
+
+const likeDarwin = false

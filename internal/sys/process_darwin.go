@@ -1,0 +1,35 @@
+package sys
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ExitDescriptor returns a new descriptor that turns readable when p exits, if the
+// system has such a thing.
+func ExitDescriptor(*os.Process) (fd int, ok bool) { return -1, false }
+
+// AwaitExit blocks until a child has exited. It does not reap it, so the pid stays taken.
+func AwaitExit(pid int) {
+	for !awaitExit(pid) {
+		time.Sleep(10 * time.Millisecond) // out of descriptors or memory
+	}
+}
+
+// awaitExit uses a queue of its own, because waitid returns for a stopped child too.
+func awaitExit(pid int) (exited bool) {
+	kq, err := unix.Kqueue()
+	if err != nil {
+		return false
+	}
+	defer unix.Close(kq)
+	events := []unix.Kevent_t{{Ident: uint64(pid), Filter: unix.EVFILT_PROC, Flags: unix.EV_ADD, Fflags: unix.NOTE_EXIT}}
+	if _, err := unix.Kevent(kq, events, nil, nil); err != nil {
+		return errors.Is(err, unix.ESRCH) // it is exiting, or a zombie already
+	}
+	n, _ := retry(func() (int, error) { return unix.Kevent(kq, nil, events, nil) }) // 0 on failure
+	return n > 0
+}

@@ -1,0 +1,230 @@
+package evloop
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/jsonline"
+	"github.com/evloop/evloop/internal/sys"
+)
+
+// ErrMalformedMessage reports that the peer of an [IPC] sent a line that is not JSON.
+var ErrMalformedMessage = jsonline.ErrMalformed
+
+var errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
+
+// IPC is a channel for JSON messages between a parent and its child, in Node's
+// format, so either may be a Node process. The parent has it from [Loop.Fork] and the
+// child from [Loop.ParentIPC]. It is active while it has a listener.
+//
+// It closes when the peer disconnects or exits, after delivering every message that
+// came before. The close callback gets [ErrMalformedMessage] for a line that is not
+// JSON, [ErrBufferFull] for one longer than [Options.MaxInput], and
+// [io.ErrUnexpectedEOF] for one that was cut short.
+type IPC struct {
+	handle
+	stream    *Stream
+	inbox     jsonline.Decoder
+	onMessage func(json.RawMessage)
+	encoded   bytes.Buffer
+	encoder   *json.Encoder
+
+	scheduled    bool   // a delivery is in the pending queue, or running
+	closing      bool   // no more messages are wanted
+	disconnected bool   // the stream has closed
+	cause        error  // why
+	ended        func() // tells the process that it need not wait any longer
+}
+
+// newIPC takes ownership of fd, a non-blocking socket.
+func (l *Loop) newIPC(fd int) *IPC {
+	c := &IPC{handle: l.newHandle(), stream: l.newStream(fd, isSocket)}
+	c.encoder = json.NewEncoder(&c.encoded)
+	c.encoder.SetEscapeHTML(false)
+	c.stream.Unref()
+	c.stream.extras().onRelease = c.salvage
+	c.stream.OnClose(c.disconnect)
+	c.stream.OnData(c.receive)
+	return c
+}
+
+// OnMessage sets the function that gets each message, which is valid JSON and is valid
+// during the call only. Messages that come before there is one are held for it, even
+// if the peer has gone since, up to [Options.MaxInput] bytes.
+func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
+	require(fn != nil, "OnMessage", "callback")
+	if c.register() && !c.closing {
+		c.onMessage = fn
+		c.setActive(true)
+		c.schedule()
+	}
+}
+
+// OnClose sets the close callback. See [Handle].
+func (c *IPC) OnClose(fn func(error)) {
+	c.handle.OnClose(fn)
+	c.register()
+}
+
+// register reports whether the channel is open. It is put off until there is a callback
+// to owe, so that a channel left with messages that nobody wants is garbage.
+func (c *IPC) register() bool {
+	if c.closed || c.loop.stage == stageClosed {
+		return false
+	}
+	if !c.registered {
+		c.loop.registry.add(c)
+	}
+	return true
+}
+
+// Send encodes message with package json and queues it, like [Stream.Write]. A message
+// that cannot be encoded is an error and leaves the channel as it was. After Close, or
+// once the peer has gone, the error is [ErrClosed].
+func (c *IPC) Send(message any) error {
+	defer c.resetEncoded()
+	if err := c.encoder.Encode(message); err != nil {
+		return fmt.Errorf("evloop: Send: %w", err)
+	}
+	if jsonline.IsInternal(c.encoded.Bytes()) {
+		return errReservedMessage
+	}
+	_, err := c.stream.Write(c.encoded.Bytes())
+	return err
+}
+
+func (c *IPC) resetEncoded() {
+	if c.encoded.Reset(); c.encoded.Cap() > gatherSize {
+		c.encoded = bytes.Buffer{}
+	}
+}
+
+// Flush calls done once the messages sent so far have reached the kernel, or with the
+// reason why they never will. A producer sends a batch and goes on from done.
+func (c *IPC) Flush(done func(error)) { c.stream.Flush(done) }
+
+// Close delivers the messages sent, then disconnects. Those not yet received are
+// dropped. It returns [ErrClosed] the second time.
+func (c *IPC) Close() error {
+	if c.closing || c.closed || c.loop.stage == stageClosed {
+		return ErrClosed
+	}
+	c.stopReceiving()
+	c.stream.closeWith(nil)
+	return nil
+}
+
+func (c *IPC) abort(cause error) {
+	if c.inbox.Held() > 0 {
+		c.cause = cmp.Or(c.cause, cause)
+	}
+	c.stopReceiving()
+	c.stream.abort(cause)
+}
+
+func (c *IPC) stopReceiving() {
+	c.closing, c.onMessage, c.inbox = true, nil, jsonline.Decoder{}
+	c.setActive(false)
+	c.settle()
+}
+
+func (c *IPC) site() site { return site{"IPC", funcPC(c.onMessage)} }
+
+func (c *IPC) receive(p []byte) int {
+	limit := c.loop.opts.MaxInput
+	handles, err := c.inbox.Feed(p, limit)
+	switch {
+	case c.onMessage == nil && c.inbox.Held() > limit:
+		c.abort(fmt.Errorf("%w: messages have no listener", ErrBufferFull))
+	case errors.Is(err, jsonline.ErrTooLong):
+		c.fail(fmt.Errorf("%w: a message is longer than %d bytes", ErrBufferFull, limit))
+	case err != nil:
+		c.fail(err)
+	case handles > 0:
+		// Reading has closed the descriptors. A refusal would only make Node send them again.
+		c.loop.logger().Warn("evloop: a message came with a socket, which was closed")
+		_, _ = c.stream.Write(bytes.Repeat([]byte(jsonline.HandleAck), handles)) // a failure closes the stream
+	}
+	c.schedule()
+	return len(p)
+}
+
+// fail disconnects, and leaves the messages that came before the fault to be delivered.
+func (c *IPC) fail(err error) {
+	c.cause = err
+	if !c.stream.is(closing) {
+		c.stream.abort(err)
+	}
+}
+
+// salvage takes in what the peer sent before it left, when a write was the first to
+// find it gone.
+func (c *IPC) salvage(cause error) {
+	if !errors.Is(cause, unix.EPIPE) && !errors.Is(cause, unix.ECONNRESET) {
+		return
+	}
+	buf := make([]byte, readSize) // the loop's own may be on loan to a callback
+	for limit := c.loop.opts.MaxInput; !c.closing && c.cause == nil && c.inbox.Held() <= limit; {
+		n, _ := sys.Read(int(c.stream.fd), true, buf) // cause is the error to report
+		if n == 0 {
+			return
+		}
+		if _, err := c.inbox.Feed(buf[:n], limit); err != nil {
+			return
+		}
+	}
+}
+
+func (c *IPC) disconnect(cause error) {
+	if cause == nil && c.inbox.Unfinished() {
+		cause = io.ErrUnexpectedEOF
+	}
+	c.disconnected, c.cause = true, cmp.Or(c.cause, cause)
+	c.schedule()
+	c.settle()
+}
+
+func (c *IPC) schedule() {
+	if !c.scheduled && c.onMessage != nil && c.inbox.Held() > 0 {
+		c.scheduled = true
+		c.loop.enqueue((*ipcDelivery)(c))
+	}
+}
+
+// ipcDelivery is an IPC in the pending queue.
+type ipcDelivery IPC
+
+func (d *ipcDelivery) run(l *Loop) {
+	c := (*IPC)(d)
+	defer func() { // also when a callback's panic leaves the run
+		c.scheduled = false
+		c.schedule()
+		c.settle()
+	}()
+	for message := c.inbox.Next(); message != nil; message = c.inbox.Next() {
+		invoke(l, c.onMessage, func() { c.onMessage(message) })
+	}
+}
+
+// settle closes the handle once the stream has closed and no message is left.
+func (c *IPC) settle() {
+	if c.closed || !c.disconnected || c.scheduled {
+		return
+	}
+	ended := c.ended
+	if c.ended = nil; c.inbox.Held() == 0 {
+		if c.onClose == nil && c.cause != nil && !errors.Is(c.cause, ErrClosed) {
+			c.loop.logger().Warn("evloop: message channel failed", "error", c.cause)
+		}
+		c.finish(c.cause)
+	}
+	if ended != nil { // held messages can wait for a listener without the process
+		afterClose(&c.handle, ended)
+	}
+}
