@@ -1,5 +1,10 @@
 package evloop
 
+import (
+	"runtime"
+	"time"
+)
+
 // Receiver delivers the values of a Go channel on the loop. It keeps no queue of its
 // own, so the channel's capacity is the back-pressure on its senders.
 //
@@ -91,6 +96,8 @@ type pump[T any] struct {
 	held    T
 	recall  chan struct{} // unbuffered: a send succeeds only if the waiter took nothing
 	arrived chan receipt[T]
+
+	nextYield instant // see yieldToSender
 }
 
 type receipt[T any] struct {
@@ -179,16 +186,37 @@ func (p *pump[T]) run(*Loop) {
 		p.hold(receipt[T]{})
 		p.deliver(v)
 	}
-	for i := 0; i < pumpBatch && owner.active && !empty; i++ {
+	for i, took := 0, false; i < pumpBatch && owner.active && !empty; i++ {
 		select {
 		case v, ok := <-p.ch:
-			if ok {
+			if took = true; ok {
 				p.deliver(v)
 			} else {
 				p.end()
 			}
 		default:
-			empty = true
+			empty, took = !took || !p.yieldToSender(), false
 		}
 	}
+}
+
+// yieldToSender reports whether it let other goroutines run. Taking a value from a
+// channel with next to no buffer unblocks a sender that may have more, and a yield
+// costs a fraction of a waiter and a wake-up. But it can lose the loop a whole time
+// slice to a busy goroutine, so a slow one is not repeated for many times as long.
+func (p *pump[T]) yieldToSender() bool {
+	const smallBuffer, slow, restFactor = 8, 50 * time.Microsecond, 32
+	if cap(p.ch) > smallBuffer {
+		return false
+	}
+	clock := &p.owner.loop.clock
+	before := clock.real()
+	if before < p.nextYield {
+		return false
+	}
+	runtime.Gosched()
+	if took := time.Duration(clock.real() - before); took > slow {
+		p.nextYield = before.add(restFactor * took)
+	}
+	return true
 }

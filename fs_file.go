@@ -122,10 +122,15 @@ func (f *File) closeIfUnused() {
 		return
 	}
 	j := &fileCloser{file: f}
-	j.loop, j.body, j.ctx.Context = f.loop, j, context.Background()
-	if f.loop.stage != stageOpen || j.start(laneBlocking, site{"File.Close", f.openedBy}) != nil {
+	if f.loop.stage != stageOpen || j.startBlocking(context.Background(), f.loop, j, site{"File.Close", f.openedBy}) != nil {
 		j.callDone()
 	}
+}
+
+// startBlocking starts a job that is embedded in its body, in the slots of Submit.
+func (j *job) startBlocking(ctx context.Context, l *Loop, body jobBody, at site) error {
+	j.loop, j.body, j.ctx.Context = l, body, ctx
+	return j.start(laneBlocking, at)
 }
 
 // fileCloser is the job that closes a file, which can block while writes are flushed.
@@ -166,8 +171,7 @@ func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.Fil
 	}
 	if err == nil {
 		op := &fileOp[T]{file: f, work: work, p: p, off: off, done: done}
-		op.loop, op.body, op.ctx.Context = f.loop, op, ctx
-		if err = op.start(laneBlocking, at); err == nil {
+		if err = op.startBlocking(ctx, f.loop, op, at); err == nil {
 			f.use()
 			return
 		}

@@ -58,6 +58,10 @@ const (
 	writeShut  // no more writes are accepted
 	writeEnded // and the peer has been told
 
+	sendingFile // more.files is not done with, and writes wait behind it
+	fileBlocked // sendfile is waiting for the kernel to take more
+	shutDue     // writeShut, once the files are sent
+
 	closing  // Close was called
 	cutShort // a pipe into it failed, so its end must not look orderly
 )
@@ -73,6 +77,7 @@ type streamExtras struct {
 
 	sent       int64 // counts from when the extras were made
 	flushes    flushQueue
+	files      *fileQueue
 	delivery   deliveryRequest
 	source     *pipe // the pipe that reads this stream
 	sink       *pipe // the pipe that writes it
@@ -229,7 +234,7 @@ func (s *Stream) updateInterest() {
 	if !s.is(sawEnd) && (s.is(closing) || s.wantsInput()) {
 		want = Readable
 	}
-	if s.is(blocked) {
+	if s.is(blocked | fileBlocked) {
 		want |= Writable
 	}
 	if err := s.loop.setInterest(int(s.fd), want); err != nil {

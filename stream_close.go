@@ -53,7 +53,7 @@ func (s *Stream) closeWith(cause error) {
 	}
 	s.closePipes()
 	s.tellFollower()
-	if s.shutWrite(); s.is(blocked) && !s.closed {
+	if s.shutWrite(); s.is(blocked|sendingFile) && !s.closed {
 		s.keepLingering()
 	}
 }
@@ -132,7 +132,7 @@ func (s *Stream) checkLinger() {
 		g.undone, g.progressAt = undone, now
 	}
 	stalled, timeout := time.Duration(now-g.progressAt), s.loop.opts.CloseTimeout
-	if undone == 0 {
+	if undone == 0 && !s.is(sendingFile) {
 		if s.is(sawEnd) || now >= g.quietAt || stalled >= min(maxLinger, timeout) {
 			s.release(s.more.closeCause)
 			return
@@ -175,10 +175,11 @@ func (s *Stream) abort(cause error) {
 		dropped += sys.Unsent(int(s.fd))
 		sys.ResetOnClose(int(s.fd))
 	}
-	if dropped > 0 && l.stage == stageClosing && l.teardown.dropped == nil {
+	lost := dropped > 0 || s.is(sendingFile)
+	if lost && l.stage == stageClosing && l.teardown.dropped == nil {
 		l.teardown.dropped = fmt.Errorf("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
 	}
-	if dropped > 0 && s.onClose == nil {
+	if lost && s.onClose == nil {
 		l.logger().Warn("evloop: stream dropped written bytes", "remote", s.RemoteAddr(), "bytes", dropped, "error", cause)
 	}
 	s.extras().closeCause = cause
@@ -188,7 +189,7 @@ func (s *Stream) abort(cause error) {
 // kernelCanFinish reports whether a plain close, with no loop left to linger, will
 // give the peer all that was written and not pass off a cut transfer as a whole one.
 func (s *Stream) kernelCanFinish() bool {
-	if s.is(cutShort) || s.more != nil && s.more.sink != nil {
+	if s.is(cutShort|sendingFile) || s.more != nil && s.more.sink != nil {
 		return false
 	}
 	if !s.is(isTCP) || s.is(sawEnd) {
@@ -205,7 +206,9 @@ func (s *Stream) release(cause error) {
 		s.more.onRelease(cause)
 	}
 	s.loop.unclaim(int(s.fd))
-	_ = unix.Close(int(s.fd)) // a socket or pipe has no error left to report
+	if !s.descriptorLent() {
+		_ = unix.Close(int(s.fd)) // a socket or pipe has no error left to report
+	}
 	s.finish(cause)
 	s.dropInput()
 	s.dequeue(s.out.Len())
@@ -227,6 +230,9 @@ func (s *Stream) release(cause error) {
 	s.updateDelivery()
 	s.completeFlushes(cmp.Or(cause, ErrClosed))
 	s.tellFollower()
+	if s.is(sendingFile) {
+		s.abandonFiles(cmp.Or(cause, ErrClosed))
+	}
 	for _, p := range [...]*pipe{x.source, x.sink} {
 		if p != nil {
 			p.cancel(cmp.Or(cause, ErrClosed))

@@ -28,7 +28,7 @@ func (p *pipe) noteSize(n int) { p.bulk = n >= relayFrom }
 // canRelay reports whether the next bytes can bypass both streams' buffers.
 func (p *pipe) canRelay() bool {
 	src, dst := p.src, p.dst
-	if !p.bulk || src.in != nil || dst.Buffered() > 0 || dst.is(writeShut) ||
+	if !p.bulk || src.in != nil || dst.Buffered() > 0 || dst.is(writeShut|sendingFile) ||
 		!src.is(isTCP) || !dst.is(isTCP) || src.more.tls != nil || dst.more.tls != nil {
 		return false
 	}

@@ -27,7 +27,7 @@ var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, unix.EPIPE)
 // It returns [ErrClosed] after Close or CloseWrite. If the backlog would pass its
 // limit, the stream is aborted and the error is [ErrBufferFull].
 func (s *Stream) Write(p []byte) (int, error) {
-	if s.is(writeShut) {
+	if s.is(writeShut | shutDue) {
 		if s.is(closing) {
 			return 0, ErrClosed
 		}
@@ -41,15 +41,24 @@ func (s *Stream) Write(p []byte) (int, error) {
 	}
 	switch {
 	case s.closed:
-	case s.more != nil && s.more.tls != nil:
-		s.more.tls.write(p)
+	case s.is(sendingFile):
+		s.writeAfterFiles(p)
 	default:
-		s.output(p)
+		s.transmit(p)
 	}
 	if s.closed {
 		return 0, cmp.Or(s.closeCause(), ErrClosed)
 	}
 	return len(p), nil
+}
+
+// transmit puts the application's bytes next in line.
+func (s *Stream) transmit(p []byte) {
+	if s.more != nil && s.more.tls != nil {
+		s.more.tls.write(p)
+	} else {
+		s.output(p)
+	}
 }
 
 // output sends or queues bytes as they go on the wire.
@@ -103,14 +112,20 @@ func (s *Stream) seal() {
 
 // Buffered returns the backlog: the bytes written that the kernel has not yet taken.
 func (s *Stream) Buffered() int {
+	n := s.out.Len()
 	if s.more != nil && s.more.tls != nil {
-		return s.out.Len() + len(s.more.tls.gathered.Bytes())
+		n += len(s.more.tls.gathered.Bytes())
 	}
-	return s.out.Len()
+	if s.is(sendingFile) {
+		n += s.more.files.held
+	}
+	return n
 }
 
-// aboveHighWater implies blocked, because output sends before gathering that much.
-func (s *Stream) aboveHighWater() bool { return s.out.Len() > s.loop.opts.HighWater }
+// aboveHighWater implies blocked or a file, because output sends before gathering that much.
+func (s *Stream) aboveHighWater() bool {
+	return s.out.Len() > s.loop.opts.HighWater || s.is(sendingFile)
+}
 
 // safeWriteSize returns how much a producer that stops at high water may write at once.
 func (s *Stream) safeWriteSize() int { return min(max(s.loop.opts.MaxBacklog/4, 1), 512<<10) }
@@ -183,6 +198,8 @@ func (s *Stream) noteSent(n int) {
 	}
 	if s.is(writeShut) && s.out.Len() == 0 {
 		s.endWrite()
+	} else if s.is(sendingFile) {
+		s.advanceFiles()
 	}
 }
 
@@ -200,7 +217,7 @@ func (s *Stream) relieve() {
 // CloseWrite ends the writing direction once everything written has been sent.
 // Reading goes on, and the stream closes when that has ended too.
 func (s *Stream) CloseWrite() error {
-	if s.is(writeShut) {
+	if s.is(writeShut | shutDue) {
 		return ErrClosed
 	}
 	s.shutWrite()
@@ -208,6 +225,10 @@ func (s *Stream) CloseWrite() error {
 }
 
 func (s *Stream) shutWrite() {
+	if s.is(sendingFile) {
+		s.state |= shutDue
+		return
+	}
 	if !s.is(writeShut) && s.more != nil && s.more.tls != nil {
 		s.more.tls.sayFarewell()
 	}
@@ -250,9 +271,16 @@ func (s *Stream) Flush(done func(error)) {
 		refuse(l, withoutResult(done), err)
 		return
 	}
-	if done == nil {
-		return
+	switch {
+	case done == nil:
+	case s.is(sendingFile):
+		s.flushAfterFiles(done)
+	default:
+		s.awaitFlush(done)
 	}
+}
+
+func (s *Stream) awaitFlush(done func(error)) {
 	s.seal()
 	x := s.extras()
 	x.flushes.push(s, x.sent+int64(s.out.Len()), done)

@@ -24,6 +24,9 @@ func (l *List[T]) Len() int { return l.n }
 // Front returns the first node, or nil.
 func (l *List[T]) Front() *Node[T] { return l.head }
 
+// Back returns the last node, or nil.
+func (l *List[T]) Back() *Node[T] { return l.tail }
+
 // Has reports whether n is in l, given that it is in no other list.
 func (l *List[T]) Has(n *Node[T]) bool { return n.prev != nil || l.head == n }
 
