@@ -62,7 +62,11 @@ type Options struct {
 	MaxHandshakes int
 	// HandshakeTimeout limits each TLS handshake. The default is 10 s.
 	HandshakeTimeout time.Duration
-	// Dialer makes the connections of [Loop.Dial] and [Loop.DialTLS]. The default is the zero Dialer.
+	// MaxUDPQueue limits the datagrams that wait in a UDP socket for the kernel to take
+	// them. Past it a send fails with [ErrQueueFull]. The default is 1024.
+	MaxUDPQueue int
+	// Dialer makes the connections of [Loop.Dial], [Loop.DialTLS] and [Loop.DialUDP].
+	// The default is the zero Dialer.
 	Dialer *net.Dialer
 }
 
@@ -99,6 +103,7 @@ type Loop struct {
 	jobs      jobCounts
 	courtesy  courtesy
 	streams   streamShared
+	udp       *udpShared // nil until the first socket
 	tasks     taskState
 
 	counts   counts
@@ -141,6 +146,7 @@ func (o *Options) applyDefaults() error {
 		defaultLimit("CloseTimeout", &o.CloseTimeout, 30*time.Second),
 		defaultLimit("MaxHandshakes", &o.MaxHandshakes, 1024),
 		defaultLimit("HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),
+		defaultLimit("MaxUDPQueue", &o.MaxUDPQueue, 1024),
 		o.Watchdog.validate(),
 	)
 	o.HighWater = min(o.HighWater, o.MaxBacklog/2)

@@ -127,7 +127,11 @@ func detach(socket io.Closer, local net.Addr) (fd int, err error) {
 	if err := checkStreamNetwork(local.Network()); err != nil {
 		return -1, err
 	}
-	if fd, err = sys.Dup(raw); err != nil {
+	return dupNonblocking(raw)
+}
+
+func dupNonblocking(socket syscall.Conn) (fd int, err error) {
+	if fd, err = sys.Dup(socket); err != nil {
 		return -1, err
 	}
 	// Passing a socket's file to a child process makes every duplicate blocking.

@@ -281,11 +281,16 @@ type complaints struct {
 }
 
 func (ln *Listener) complain(c *complaints, message string, err error) {
-	now := ln.loop.clock.real()
+	c.log(ln.loop, message, "listener", ln.addr, err)
+}
+
+// log warns of err, which befell the kind of handle that is bound to addr.
+func (c *complaints) log(l *Loop, message, kind string, addr fmt.Stringer, err error) {
+	now := l.clock.real()
 	if now < c.next {
 		c.skipped++
 		return
 	}
-	ln.loop.logger().Warn(message, "listener", ln.addr, "error", err, "unlogged", c.skipped)
+	l.logger().Warn(message, kind, addr, "error", err, "unlogged", c.skipped)
 	*c = complaints{next: now.add(complaintGap)}
 }

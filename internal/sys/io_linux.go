@@ -61,15 +61,23 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	if errno != 0 {
 		return -1, peer, errno
 	}
-	switch sa.Addr.Family {
+	return int(n), (*rawAddr)(unsafe.Pointer(&sa)).addrPort(), nil
+}
+
+// rawAddr has room for an IP address of either family, as the kernel lays it out.
+type rawAddr unix.RawSockaddrInet6
+
+func (a *rawAddr) inet4() *unix.RawSockaddrInet4 { return (*unix.RawSockaddrInet4)(unsafe.Pointer(a)) }
+
+// addrPort returns the zero address for any other family.
+func (a *rawAddr) addrPort() netip.AddrPort {
+	switch a.Family {
 	case unix.AF_INET:
-		in := (*unix.RawSockaddrInet4)(unsafe.Pointer(&sa))
-		peer = netip.AddrPortFrom(netip.AddrFrom4(in.Addr), networkOrder(in.Port))
+		return netip.AddrPortFrom(netip.AddrFrom4(a.inet4().Addr), networkOrder(a.Port))
 	case unix.AF_INET6:
-		in := (*unix.RawSockaddrInet6)(unsafe.Pointer(&sa))
-		peer = netip.AddrPortFrom(addr6(in.Addr, in.Scope_id), networkOrder(in.Port))
+		return netip.AddrPortFrom(addr6(a.Addr, a.Scope_id), networkOrder(a.Port))
 	}
-	return int(n), peer, nil
+	return netip.AddrPort{}
 }
 
 // networkOrder converts a port to or from the kernel's byte order.

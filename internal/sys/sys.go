@@ -1,4 +1,4 @@
-// Package sys is the system calls behind streams, with the differences between
+// Package sys is the system calls behind streams and UDP, with the differences between
 // Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
 // EINTR, and the calls that move bytes return bare errno values.
 package sys

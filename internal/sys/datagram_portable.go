@@ -1,0 +1,50 @@
+//go:build darwin || kqueuemodel || race
+
+package sys
+
+import "golang.org/x/sys/unix"
+
+// Batcher moves datagrams, here with a system call each. The zero value is ready.
+type Batcher struct {
+	to4 unix.SockaddrInet4
+	to6 unix.SockaddrInet6
+}
+
+// Receive fills the first n places. An error is what came after those.
+func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
+	for ; n < len(batch); n++ {
+		d := &batch[n]
+		var from unix.Sockaddr
+		size, err := retry(func() (size int, err error) {
+			size, from, err = unix.Recvfrom(fd, d.Data[:cap(d.Data)], 0)
+			return size, err
+		})
+		if err != nil {
+			return n, err
+		}
+		d.Data, d.From = d.Data[:size], addrPort(from)
+	}
+	return n, nil
+}
+
+// Send sends the first n datagrams. An error is why the next was not sent.
+func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
+	for n, d := range batch {
+		if _, err := retry(func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.To)) }); err != nil {
+			return n, err
+		}
+	}
+	return len(batch), nil
+}
+
+func (b *Batcher) sockaddr(to Destination) unix.Sockaddr {
+	switch {
+	case to.IP.Is4():
+		b.to4 = unix.SockaddrInet4{Addr: to.IP.As4(), Port: int(to.Port)}
+		return &b.to4
+	case to.IP.Is6():
+		b.to6 = unix.SockaddrInet6{Addr: to.IP.As16(), Port: int(to.Port), ZoneId: to.Zone}
+		return &b.to6
+	}
+	return nil
+}
