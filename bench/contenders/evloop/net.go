@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"net/netip"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/bench/internal/work"
@@ -14,6 +15,7 @@ func init() {
 	work.Register("fanout", fanout)
 	work.Register("once", once)
 	work.Register("proxy", proxy)
+	work.Register("udp", udp)
 }
 
 // serve accepts connections, over TLS with tls=1, until the harness ends the program.
@@ -88,4 +90,15 @@ func proxy() {
 		s.PipeTo(context.Background(), waiting, done)
 		waiting = nil
 	})
+}
+
+func udp() {
+	l := newLoop()
+	u := work.Must(l.ListenUDP("udp", work.Loopback))
+	u.OnDatagram(func(p []byte, from netip.AddrPort, err error) {
+		work.Check(err)
+		u.SendTo(p, from, nil)
+	})
+	work.Listening(u.LocalAddr().String())
+	run(l)
 }
