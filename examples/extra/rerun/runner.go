@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"log"
 	"os"
 	"os/exec"
@@ -20,8 +19,8 @@ type runner struct {
 	argv   []string
 	stdout *os.File
 
-	group    int           // the process group of the run in progress, or 0
-	killer   *evloop.Timer // set once that run has been asked to end
+	child    *evloop.Process // the run in progress, if any
+	killer   *evloop.Timer   // set once that run has been asked to end
 	again    bool
 	quitting bool
 }
@@ -39,7 +38,7 @@ func (r *runner) quit() {
 func (r *runner) advance() {
 	switch {
 	case !r.again && !r.quitting:
-	case r.group != 0:
+	case r.child != nil:
 		r.stop()
 	case r.quitting:
 		r.loop.Stop()
@@ -54,25 +53,19 @@ func (r *runner) start() {
 	cmd.Stdout, cmd.Stderr = r.stdout, os.Stderr
 	// In a group of its own, the command can be stopped together with what it started.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
+	var err error
+	if r.child, err = r.loop.Spawn(cmd, 0); err != nil {
 		log.Print(err)
 		return
 	}
-	r.group = cmd.Process.Pid
-	evloop.Submit(context.Background(), r.loop, func(context.Context) (struct{}, error) {
-		return struct{}{}, cmd.Wait()
-	}, func(_ struct{}, err error) { r.ended(err) })
+	r.child.OnClose(r.ended)
 }
 
 func (r *runner) stop() {
 	if r.killer == nil {
-		r.signal(syscall.SIGTERM)
-		r.killer = r.loop.AfterFunc(grace, func() { r.signal(syscall.SIGKILL) })
+		_ = r.child.Kill(syscall.SIGTERM) // it fails if the child has just exited
+		r.killer = r.loop.AfterFunc(grace, func() { r.child.Close() })
 	}
-}
-
-func (r *runner) signal(sig syscall.Signal) {
-	_ = syscall.Kill(-r.group, sig) // it fails if all have just ended
 }
 
 func (r *runner) ended(err error) {
@@ -81,6 +74,6 @@ func (r *runner) ended(err error) {
 	} else if err != nil {
 		log.Print(err)
 	}
-	r.group, r.killer = 0, nil
+	r.child, r.killer = nil, nil
 	r.advance()
 }
