@@ -25,7 +25,7 @@ type GroupOptions struct {
 	// With OnPanic set, loops survive their panics and are never replaced.
 	Options Options
 	// OnCrash is told when a loop dies of a panic, or its replacement fails to start.
-	// It runs on that loop's goroutine. By default the error is logged.
+	// Calls for different ids may overlap. By default the error is logged.
 	OnCrash func(id int, err error)
 }
 
@@ -66,7 +66,8 @@ func NewGroup(opts *GroupOptions) (*Group, error) {
 
 // Start makes the loops, calls setup for each in turn, and then runs them all. If a
 // setup fails, it closes the loops and returns that error. Setup is called again for
-// each replacement, with the same id. A group can be started once.
+// each replacement, with the same id, and never for two loops at once. It may Post to
+// the other loops, but must not wait for them. A group can be started once.
 func (g *Group) Start(setup func(l *Loop, id int) error) error {
 	require(setup != nil, "Start", "callback")
 	g.mu.Lock()
@@ -81,7 +82,7 @@ func (g *Group) Start(setup func(l *Loop, id int) error) error {
 	if err := g.prepare(); err != nil {
 		for id := range g.loops {
 			if l := g.Loop(id); l != nil {
-				_ = l.Close() // the failure that matters is setup's
+				_ = g.retire(l) // the failure that matters is setup's
 			}
 		}
 		g.end(err)
@@ -116,13 +117,13 @@ func (g *Group) prepare() error {
 }
 
 func (g *Group) end(err error) {
-	g.ports.closeAll()
 	g.err = err
 	close(g.ended)
 }
 
 // Wait blocks until a started group's loops have all ended and been closed, which each
-// does when it is out of work, stopped or shut down. It returns their errors, joined.
+// does when it is out of work, stopped or shut down. It returns their errors, joined,
+// among them the panic of a loop that died while the group was shutting down.
 func (g *Group) Wait() error {
 	<-g.ended
 	return g.err
@@ -181,31 +182,53 @@ func (g *Group) setUp(id int) error {
 	return nil
 }
 
+// retire closes a loop whose places at the ports need not be kept for another.
+func (g *Group) retire(l *Loop) error {
+	defer g.ports.vacate(l)
+	return l.Close()
+}
+
 // supervise runs one loop and its replacements.
 func (g *Group) supervise(id int) error {
 	var delay time.Duration
 	for {
 		l, began := g.Loop(id), time.Now()
 		crashed, err := contain(func() error { return l.Run(context.Background()) })
-		if !crashed {
-			return errors.Join(err, l.Close())
+		final := !crashed || g.isStopping()
+		if crashed {
+			g.report(id, err)
+		}
+		if final {
+			return errors.Join(err, g.retire(l))
 		}
 		if time.Since(began) >= maxRestartDelay {
 			delay = 0
 		}
-		for err != nil {
-			g.report(id, err)
-			_ = g.Loop(id).Close() // its streams are told what they lose
-			delay = min(max(2*delay, minRestartDelay), maxRestartDelay)
-			select {
-			case <-g.stopping:
-				return nil
-			case <-time.After(delay):
-			}
-			if err = g.newLoop(id); err == nil {
-				err = g.setUp(id)
-			}
+		_ = l.Close() // its streams are told what they lose
+		replaced := g.replace(id, &delay)
+		if g.ports.vacate(l); !replaced {
+			return nil
 		}
+	}
+}
+
+// replace tries, ever less often, until a new loop is set up or the group shuts down.
+func (g *Group) replace(id int, delay *time.Duration) bool {
+	for {
+		*delay = min(max(*delay*2, minRestartDelay), maxRestartDelay)
+		select {
+		case <-g.stopping:
+			return false
+		case <-time.After(*delay):
+		}
+		err := g.newLoop(id)
+		if err == nil {
+			if err = g.setUp(id); err == nil {
+				return true
+			}
+			_ = g.retire(g.Loop(id)) // the failure that matters is setup's
+		}
+		g.report(id, err)
 	}
 }
 

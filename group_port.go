@@ -7,9 +7,11 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/evloop/evloop/internal/queue"
 	"github.com/evloop/evloop/internal/sys"
 )
 
@@ -17,8 +19,13 @@ import (
 // the connections to the group's loops in turn. SO_REUSEPORT would save that hop, but
 // it does not balance on macOS, and it resets the clients queued for a loop that dies.
 
-// maxDealt is how many connections can wait for a loop that is busy or stuck.
-const maxDealt = 16
+const (
+	// maxDealt is how many connections can wait for one loop. It is generous, so that a
+	// burst is dealt evenly even though some loops are slower to get a processor.
+	maxDealt = 512
+	// A loop that takes none of its connections between two patrols loses them to the others.
+	patrolGap = 250 * time.Millisecond
+)
 
 // portSet is a group's shared ports.
 type portSet struct {
@@ -40,11 +47,13 @@ type sharedPort struct {
 	key      portKey
 	acceptor *Listener
 	stop     func() // ends the acceptor's loop and waits for it
+	patrol   *Timer // on that loop
 
-	mu      sync.Mutex
-	seats   []*portSeat
-	turn    int
-	undealt []accepted // while there are any, accepting pauses
+	mu         sync.Mutex
+	seats      []*portSeat
+	turn       int
+	undealt    queue.FIFO[accepted] // while there are any, accepting pauses
+	patrolling bool
 }
 
 type accepted struct {
@@ -57,7 +66,9 @@ type portSeat struct {
 	port     *sharedPort
 	listener *Listener
 	open     bool // the listener takes connections
-	dealt    []accepted
+	waiting  bool // it has taken none since the last patrol found some
+	stuck    bool // nor by the next, so it is passed over until its loop runs again
+	dealt    queue.FIFO[accepted]
 }
 
 // join returns a listener on l for the port called key. The first to ask opens it.
@@ -84,13 +95,23 @@ func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listene
 	return ln, nil
 }
 
-func (set *portSet) closeAll() {
+// vacate removes the seats that a closed loop has left behind.
+func (set *portSet) vacate(l *Loop) {
+	set.remove(func(s *portSeat) bool { return s.listener.loop == l })
+}
+
+// remove removes closed seats. A port goes with its last one.
+func (set *portSet) remove(leaves func(*portSeat) bool) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	for _, p := range set.ports {
+	set.ports = slices.DeleteFunc(set.ports, func(p *sharedPort) bool {
+		p.change(func() { p.seats = slices.DeleteFunc(p.seats, leaves) })
+		if len(p.seats) > 0 {
+			return false
+		}
 		p.close()
-	}
-	set.ports = nil
+		return true
+	})
 }
 
 func (p *sharedPort) start() error {
@@ -106,7 +127,7 @@ func (p *sharedPort) start() error {
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
-	p.acceptor.dealer = p
+	p.acceptor.dealer, p.patrol = p, l.newInternalTimer(true, p.relieveStuck)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -128,7 +149,7 @@ func (p *sharedPort) start() error {
 
 func (p *sharedPort) close() {
 	p.stop()
-	for _, c := range p.undealt {
+	for c := range p.undealt.All() {
 		sys.ResetOnClose(c.fd) // as for the clients still in the kernel's queue
 		_ = unix.Close(c.fd)   // never used
 	}
@@ -142,45 +163,77 @@ func (p *sharedPort) seatsLoop(l *Loop) bool {
 func (p *sharedPort) full() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.undealt) > 0
+	return p.undealt.Len() > 0
 }
 
 // take is called by the acceptor with each connection.
 func (p *sharedPort) take(fd int, peer netip.AddrPort) {
-	p.change(func() { p.undealt = append(p.undealt, accepted{fd, peer}) })
+	p.change(func() { p.undealt.Push(accepted{fd, peer}) })
 }
 
 // change runs fn under the lock, then deals what it can.
 func (p *sharedPort) change(fn func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	before := len(p.undealt)
+	paused := p.undealt.Len() > 0
 	fn()
-	for passed := 0; len(p.undealt) > 0 && passed < len(p.seats); passed++ {
+	for passed := 0; p.undealt.Len() > 0 && passed < len(p.seats); passed++ {
 		seat := p.seats[p.turn%len(p.seats)]
 		p.turn = (p.turn + 1) % len(p.seats)
-		if seat.open && len(seat.dealt) < maxDealt {
-			seat.dealt = append(seat.dealt, p.undealt[0])
-			p.undealt = slices.Delete(p.undealt, 0, 1)
-			if passed = -1; len(seat.dealt) == 1 {
-				seat.listener.loop.postUnlessClosing(seat)
-			}
+		if seat.open && !seat.stuck && seat.dealt.Len() < maxDealt {
+			p.dealTo(seat)
+			passed = -1
 		}
 	}
-	if before > 0 && len(p.undealt) == 0 {
+	if paused && p.undealt.Len() == 0 {
 		p.acceptor.loop.postUnlessClosing(step(p.acceptor.updateInterest))
+	}
+}
+
+// dealTo needs the lock.
+func (p *sharedPort) dealTo(seat *portSeat) {
+	if seat.dealt.Push(p.undealt.Pop()); seat.dealt.Len() == 1 {
+		seat.waiting = false
+		seat.listener.loop.postUnlessClosing(seat)
+	}
+	if !p.patrolling {
+		p.patrolling = true
+		p.acceptor.loop.postUnlessClosing(step(func() { p.patrol.Reset(patrolGap) }))
+	}
+}
+
+// relieveStuck is the patrol, which goes on for as long as connections wait for a loop.
+func (p *sharedPort) relieveStuck() {
+	p.change(func() {
+		p.patrolling = false
+		for _, seat := range p.seats {
+			switch {
+			case seat.dealt.Len() == 0:
+			case seat.waiting:
+				seat.stuck = true
+				seat.handBack()
+			default:
+				seat.waiting, p.patrolling = true, true
+				p.patrol.Reset(patrolGap)
+			}
+		}
+	})
+}
+
+// handBack needs the lock.
+func (s *portSeat) handBack() {
+	for s.dealt.Len() > 0 {
+		s.port.undealt.Push(s.dealt.Pop())
 	}
 }
 
 // run is the seat's readiness event.
 func (s *portSeat) run(l *Loop) {
-	defer func() { // also if onAccept's panic leaves the run
-		s.port.mu.Lock()
-		defer s.port.mu.Unlock()
-		if len(s.dealt) > 0 {
+	defer s.port.change(func() { // also if onAccept's panic leaves the run
+		if s.stuck = false; s.dealt.Len() > 0 {
 			l.postUnlessClosing(s)
 		}
-	}()
+	})
 	if l.stage == stageOpen {
 		s.listener.ready(Readable)
 	}
@@ -189,9 +242,9 @@ func (s *portSeat) run(l *Loop) {
 func (s *portSeat) accept() (fd int, peer netip.AddrPort, err error) {
 	err = unix.EAGAIN
 	s.port.change(func() {
-		if len(s.dealt) > 0 {
-			fd, peer, err = s.dealt[0].fd, s.dealt[0].peer, nil
-			s.dealt = slices.Delete(s.dealt, 0, 1)
+		if s.dealt.Len() > 0 {
+			c := s.dealt.Pop()
+			fd, peer, err, s.waiting = c.fd, c.peer, nil, false
 		}
 	})
 	return fd, peer, err
@@ -201,24 +254,18 @@ func (s *portSeat) setOpen(open bool) error {
 	if open != s.open { // only this loop writes it
 		s.port.change(func() {
 			if s.open = open; !open {
-				s.port.undealt = append(s.port.undealt, s.dealt...)
-				s.dealt = nil
+				s.handBack()
 			}
 		})
 	}
 	return nil
 }
 
-// close gives up the seat. The port goes with the last one, unless that was aborted:
-// then its loop is being replaced, and clients wait in the kernel meanwhile.
+// close gives up the seat, unless it was aborted. Then it keeps the port open, and
+// clients wait, until the group has replaced its loop or decided not to.
 func (s *portSeat) close(orderly bool) {
-	p, set := s.port, s.port.set
 	_ = s.setOpen(false) // it never fails
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	p.change(func() { p.seats = slices.DeleteFunc(p.seats, func(other *portSeat) bool { return other == s }) })
-	if orderly && len(p.seats) == 0 {
-		set.ports = slices.DeleteFunc(set.ports, func(other *sharedPort) bool { return other == p })
-		p.close()
+	if orderly {
+		s.port.set.remove(func(other *portSeat) bool { return other == s })
 	}
 }

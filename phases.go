@@ -7,6 +7,9 @@ const pendingPassesAfterPoll = 8
 // tick is one iteration of the loop, in the order of libuv's uv_run.
 func (l *Loop) tick(maySleep bool) {
 	l.countTick()
+	if l.clock.isVirtual {
+		l.noticeCancellations()
+	}
 	l.runPending()
 	l.runHooks(PhaseIdle, &l.idle)
 	l.runHooks(PhasePrepare, &l.prepare)

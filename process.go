@@ -109,6 +109,9 @@ func (e *processEnding) cancel(error)        {}
 
 func (p *Process) site() site { return site{"process", cmp.Or(funcPC(p.onExit), funcPC(p.onClose))} }
 
+// unfinished makes a shutdown wait for the child and its output.
+func (p *Process) unfinished() bool { return true }
+
 // watchExit arranges for reaped to be called.
 func (p *Process) watchExit() {
 	p.parts++

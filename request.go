@@ -97,7 +97,11 @@ func (l *Loop) watch(ctx context.Context, r *request) {
 	g := s.groups[done]
 	if g == nil {
 		g = &requestGroup{ctx: ctx}
-		g.unwatch = context.AfterFunc(ctx, func() { l.postUnlessClosing(g) })
+		var news pendingItem = g
+		if l.clock.isVirtual { // it only causes a tick, so that its timing decides nothing
+			news = step(func() {})
+		}
+		g.unwatch = context.AfterFunc(ctx, func() { l.postUnlessClosing(news) })
 		if s.groups == nil {
 			s.groups = make(map[<-chan struct{}]*requestGroup)
 		}
@@ -111,7 +115,7 @@ func (l *Loop) watch(ctx context.Context, r *request) {
 
 // noticeCancellations cancels the requests whose contexts have ended, and reports
 // whether there were any. Package context tells of that from another goroutine, and
-// a virtual clock must not jump while the news is on its way.
+// a loop on virtual time must act on it at the same point in every run.
 func (l *Loop) noticeCancellations() bool {
 	var ended []*requestGroup
 	for _, g := range l.requests.groups {

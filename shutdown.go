@@ -43,10 +43,13 @@ func (l *Loop) OnShutdown(fn func()) {
 // Shutdown ends the run gracefully. Any goroutine may call it, and it does not wait.
 //
 // The loop closes its listeners and calls the OnShutdown functions. It then runs until
-// its requests, tasks, connections and child processes have finished, or for grace in
-// real time; timers, other handles, holds and whatever is unreferenced do not hold it
-// up. Then it aborts every handle and cancels every request, and Run returns: nil, or
-// an error that matches [os.ErrDeadlineExceeded] and lists the work that was cut off.
+// its requests, tasks, connections and child processes have finished, its output has
+// been delivered and no callback is ready to run, or for grace in real time. Timers,
+// holds, other handles and whatever is unreferenced do not hold it up.
+//
+// Then it aborts every handle and cancels every request, and Run returns: nil, or an
+// error that matches [os.ErrDeadlineExceeded] and lists the work that was cut off.
+// Run does not wait for a job that is still running, or for a killed child; Close does.
 //
 // Calling it again can only shorten the grace period. The loop still needs Close.
 func (l *Loop) Shutdown(grace time.Duration) {
@@ -83,7 +86,7 @@ func (l *Loop) beginShutdown(grace time.Duration) {
 func (l *Loop) checkShutdown() {
 	s := &l.shutdown
 	l.flush()
-	if s.grace.active && l.draining() {
+	if s.grace.active && (l.draining() || l.closeConnections()) {
 		return
 	}
 	l.fault = cmp.Or(l.fault, l.unfinishedWork())
@@ -110,6 +113,18 @@ func (l *Loop) draining() bool {
 	return len(s.awaiting) > 0
 }
 
+// closeConnections closes the TCP streams that were not worth waiting for, and reports
+// whether there were any. An abort would destroy the output that the kernel still has.
+func (l *Loop) closeConnections() (found bool) {
+	for _, r := range slices.Collect(l.resources()) {
+		if s, ok := r.(*Stream); ok && s.is(isTCP) && !s.is(closing) {
+			s.closeWith(nil)
+			found = true
+		}
+	}
+	return found
+}
+
 func awaited(d drainer) bool { return !d.base().closed && !d.base().unref && d.unfinished() }
 
 func (l *Loop) drainers() (found []drainer) {
@@ -129,6 +144,11 @@ func (l *Loop) unfinishedWork() error {
 	}
 	for owner := range l.requests.all() {
 		counts[owner.asRequest().site]++
+	}
+	for im := range l.immediates.All() {
+		if im.fn != nil && !im.unref {
+			counts[site{"immediate", funcPC(im.fn)}]++
+		}
 	}
 	if len(counts) == 0 {
 		return nil

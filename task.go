@@ -2,7 +2,6 @@ package evloop
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"iter"
 	"runtime"
@@ -16,8 +15,8 @@ import (
 // other callbacks, so it uses loop state without locks, and it gives up its turn only
 // inside [Await], its own methods and those of [Stream.Conn].
 //
-// Like any callback it must not block in other ways, and it must not wait while it
-// has its goroutine locked to a thread.
+// Like any callback it must not block in other ways. It must not wait or return while
+// it has its goroutine locked to a thread.
 type Task struct {
 	request
 	loop *Loop
@@ -55,12 +54,15 @@ type taskState struct {
 // Async starts fn as a task, as soon as the current callback returns, and gives done,
 // which may be nil, its result. The task keeps the loop alive until it returns.
 //
-// When ctx ends, the task's waits return ctx.Err(). [Loop.Close] unwinds a suspended
-// task as runtime.Goexit does: its deferred calls run, and done gets [ErrClosed].
+// When ctx ends, the task's waits return ctx.Err(); if it has not begun, fn is never
+// called. [Loop.Close] and the end of a shutdown unwind a suspended task as
+// runtime.Goexit does: its deferred calls run, and done gets [ErrClosed].
 // A panic is handled like a callback's, as a [*PanicError] with the task's stack.
 //
 // If Run's goroutine is locked to its thread, tasks run on other threads, though
 // still one at a time. Make calls that need that thread from ordinary callbacks.
+// Lock it before Run: Go ends the process if a callback locks it and leaves it so
+// while tasks are taking turns.
 func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(error)) *Task {
 	require(fn != nil, "Async", "callback")
 	t := &Task{loop: l, fn: fn, done: done}
@@ -259,8 +261,10 @@ func (t *Task) park() {
 // resume gives the task its turn. It is a callback.
 func (t *Task) resume() {
 	tasks := &t.loop.tasks
-	if t.next == nil && (t.doomed || t.interruption() != nil) {
-		t.err, t.finished = cmp.Or(t.interruption(), ErrClosed), true
+	if t.next == nil { // one that has not begun has nothing to unwind
+		t.unwinding = t.doomed
+		t.err = t.interruption()
+		t.finished = t.err != nil
 	}
 	if o := t.loop.observer; o != nil {
 		defer o.leaveCallback(o.enterCallback(t.site.pc))

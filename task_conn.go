@@ -42,7 +42,7 @@ type connSide struct {
 // above high water. Either gives up when its deadline passes on the loop's clock, or
 // the task is cancelled. Close is the stream's, so it delivers what was written. The
 // connection also has the method CloseWrite. If the first task to use it panics, the
-// stream is aborted.
+// stream is aborted; a task that returns leaves it open.
 func (s *Stream) Conn() net.Conn {
 	c, ok := s.extras().follower.(*taskConn)
 	if !ok {
@@ -170,7 +170,6 @@ func (c *taskConn) Write(p []byte) (written int, err error) {
 	defer c.writing.release()
 	s := c.stream
 	for {
-		// A task that is unwinding cannot wait, but its deferred calls may have a last word.
 		if s.aboveHighWater() && !s.is(writeShut) {
 			err = t.waitIn(&c.writing.waiters, c.writing.deadline)
 			c.burst = 0
