@@ -57,13 +57,14 @@ const (
 	blocked    // waiting for the kernel to take more
 	writeShut  // no more writes are accepted
 	writeEnded // and the peer has been told
+	endCounted // and the kernel counts that as a byte to deliver
 
 	sendingFile // more.files is not done with, and writes wait behind it
 	fileBlocked // sendfile is waiting for the kernel to take more
 	shutDue     // writeShut, once the files are sent
 
 	closing  // Close was called
-	cutShort // a pipe into it failed, so its end must not look orderly
+	cutShort // its end must not look orderly
 )
 
 // is reports whether any of the flags is set.
@@ -114,6 +115,7 @@ type streamShared struct {
 	blocks  buffer.Pool
 	read    []byte // lent to each stream in turn
 	plain   []byte // likewise, for what TLS decrypts
+	trash   []byte // for input to discard: a callback can close a stream while read is lent
 	vec     [sys.MaxVec][]byte
 	relay   sharedRelay
 	ports   *portSet // nil unless the loop is in a group
@@ -170,11 +172,17 @@ type idleTimeout struct {
 }
 
 // SetIdleTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has made no
-// progress in either direction for d. Zero or less switches that off.
+// progress in either direction for d. Zero or less switches that off. A peer that
+// stops with output still in the kernel may take up to twice d to be noticed.
 func (s *Stream) SetIdleTimeout(d time.Duration) {
-	s.stopIdleTimeout()
-	if d > 0 && !s.closed {
-		s.extras().idle = &idleTimeout{timer: s.loop.newInternalTimer(false, s.checkIdle), after: d}
+	if d <= 0 || s.closed {
+		s.stopIdleTimeout()
+	} else {
+		x := s.extras()
+		if x.idle == nil {
+			x.idle = &idleTimeout{timer: s.loop.newInternalTimer(false, s.checkIdle)}
+		}
+		x.idle.after = d
 		s.progress()
 	}
 	s.updateActive()
@@ -210,7 +218,7 @@ func (s *Stream) unacked() int {
 		return 0
 	}
 	n := sys.Unacked(int(s.fd))
-	if s.is(writeEnded) && n == 1 {
+	if s.is(endCounted) && n == 1 {
 		return 0 // only the end, whose acknowledgement peers delay
 	}
 	return n
@@ -256,7 +264,13 @@ func (s *Stream) unfinished() bool { return s.is(isSocket) }
 // fail aborts the stream for a system call's error.
 func (s *Stream) fail(op string, err error) {
 	if x := s.more; x != nil && x.tls != nil && s.is(closing|sawEnd) && x.tls.onlyFarewellLeft() {
-		s.release(x.closeCause) // TLS peers commonly leave without waiting for close_notify
+		// TLS peers commonly leave without waiting for close_notify.
+		if n := s.out.Len(); s.is(closing) {
+			s.release(x.closeCause)
+		} else { // what the peer sent may still be waiting for OnData
+			s.dequeue(n)
+			s.noteSent(n)
+		}
 		return
 	}
 	err = os.NewSyscallError(op, err)

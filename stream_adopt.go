@@ -29,6 +29,7 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 		return nil, fmt.Errorf("evloop: Adopt: %w", err)
 	}
 	s := l.attach(c)
+	s.state |= hasWritten // Close must also protect what was written to conn
 	s.in = l.streams.blocks.Append(nil, buffered)
 	return s, nil
 }

@@ -107,12 +107,19 @@ func (s *Stream) keepLingering() {
 
 // readAndDiscard reports whether there was input.
 func (s *Stream) readAndDiscard() bool {
-	buf := s.loop.streams.readBuffer()
-	n, err := sys.Read(int(s.fd), s.is(isSocket), buf)
+	n, err := s.readTrash()
 	if n == 0 {
 		s.noteRead(n, err)
 	}
 	return n > 0
+}
+
+func (s *Stream) readTrash() (int, error) {
+	shared := &s.loop.streams
+	if shared.trash == nil {
+		shared.trash = make([]byte, readSize)
+	}
+	return sys.Read(int(s.fd), s.is(isSocket), shared.trash)
 }
 
 // discardInput handles a readable event while lingering.
@@ -157,7 +164,13 @@ func (s *Stream) lateError() error {
 
 // Abort closes the stream now. Output that has not been sent is dropped, a TCP peer
 // sees a reset, and OnClose gets [ErrClosed].
-func (s *Stream) Abort() { s.abort(ErrClosed) }
+func (s *Stream) Abort() { s.cut(ErrClosed) }
+
+// cut is abort with a reset in every case, even inside Loop.Close.
+func (s *Stream) cut(cause error) {
+	s.state |= cutShort
+	s.abort(cause)
+}
 
 func (s *Stream) abort(cause error) {
 	if s.closed {
@@ -195,7 +208,7 @@ func (s *Stream) kernelCanFinish() bool {
 	if !s.is(isTCP) || s.is(sawEnd) {
 		return true
 	}
-	n, _ := sys.Read(int(s.fd), true, s.loop.streams.readBuffer()) // an error means no input
+	n, _ := s.readTrash() // an error means no input
 	return n == 0
 }
 

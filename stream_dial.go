@@ -32,11 +32,8 @@ func (l *Loop) dial(ctx context.Context, where, network, address string, done fu
 		if err != nil {
 			return connection{}, withDeadlineCause(ctx, err)
 		}
-		c, err := finish(ctx, conn)
-		if err != nil {
-			_ = conn.Close() // it may be closed already
-		}
-		return c, err
+		defer conn.Close() // on success it is closed already
+		return finish(ctx, conn)
 	}
 	startJob(ctx, l, noLane, site{where, funcPC(done)}, connect, func(c connection, err error) {
 		if err == nil && (done == nil || l.stage != stageOpen) {

@@ -34,6 +34,7 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	err := l.refusal(ctx, "PipeTo")
 	if l.stage != stageOpen {
 		refuse(l, done, err)
+		dst.cut(err)
 		return
 	}
 	if s.extras().source != nil || dst.extras().sink != nil {
@@ -90,8 +91,7 @@ func (p *pipe) delivered() {
 
 func (p *pipe) cancel(cause error) {
 	if p.complete(cause) {
-		p.dst.state |= cutShort
-		p.dst.abort(cause)
+		p.dst.cut(cause)
 		p.src.abort(cause)
 	}
 }
@@ -120,16 +120,20 @@ func (s *Stream) closePipes() {
 	if s.more == nil {
 		return
 	}
+	// The pipe into s goes first, or in a proxy the abort below would come back through it.
+	in := s.more.sink
+	inCut := in != nil && !in.ended && in.complete(ErrClosed)
 	if p := s.more.source; p != nil && p.ended {
 		p.complete(nil) // all is forwarded, and dst delivers it by itself
 	} else if p != nil {
-		if p.complete(ErrClosed); p.dst != s {
-			p.dst.abort(ErrClosed)
+		p.complete(ErrClosed)
+		if back := p.dst.more.source; back != nil && back.dst == s {
+			back.complete(nil) // it has ended, and s delivers it by itself
 		}
+		p.dst.cut(ErrClosed)
 	}
 	// Aborting the source would destroy what it was sent, which may have been reported delivered.
-	if p := s.more.sink; p != nil && !p.ended {
-		p.complete(ErrClosed)
-		p.src.closeWith(ErrClosed)
+	if inCut {
+		in.src.closeWith(ErrClosed)
 	}
 }

@@ -205,10 +205,11 @@ func (s *Stream) offer(input []byte) {
 		default:
 			s.in = blocks.Append(nil, rest)
 		}
-		if len(rest) > s.loop.opts.MaxInput {
-			s.abort(ErrBufferFull)
-		} else if !returned {
+		// Input that is merely held back cannot grow: nothing is read until it has been offered.
+		if !returned {
 			s.scheduleRedelivery()
+		} else if len(rest) > s.loop.opts.MaxInput && s.wantsInput() {
+			s.abort(ErrBufferFull)
 		}
 	}()
 	for consumed := 1; consumed > 0 && len(rest) > 0 && s.wantsInput(); {

@@ -51,11 +51,12 @@ func (p *pipe) relay() (more bool) {
 	src, dst := p.src, p.dst
 	shared := &src.loop.streams.relay
 	n, err := shared.Fill(int(src.fd), min(relaySize, dst.safeWriteSize()))
-	if !src.noteRead(n, err) {
-		return false
+	if n == 0 && (err == nil || wouldBlock(err)) {
+		// Splicing also stops for good at TCP urgent data. A read tells that from the end.
+		p.bulk = false
+		return true
 	}
-	if p.noteSize(n); n == 0 {
-		src.deliver(nil)
+	if !src.noteRead(n, err) {
 		return false
 	}
 	shared.users++ // a failure below completes the pipe, with bytes still to take out

@@ -48,8 +48,7 @@ func (s *Stream) SendFile(ctx context.Context, f *File, off, n int64, done func(
 	send := &fileSend{stream: s, file: f, off: off, left: n, toEnd: n < 0, done: done}
 	if err != nil {
 		if !s.is(writeShut | shutDue) {
-			s.state |= cutShort
-			s.abort(err)
+			s.cut(err)
 		}
 		if l.admit() {
 			f.owed++

@@ -122,9 +122,9 @@ func (s *Stream) Buffered() int {
 	return n
 }
 
-// aboveHighWater implies blocked or a file, because output sends before gathering that much.
+// aboveHighWater implies that a send or the end of a file is to come, and will call relieve.
 func (s *Stream) aboveHighWater() bool {
-	return s.out.Len() > s.loop.opts.HighWater || s.is(sendingFile)
+	return s.Buffered() > s.loop.opts.HighWater || s.is(sendingFile)
 }
 
 // safeWriteSize returns how much a producer that stops at high water may write at once.
@@ -258,7 +258,10 @@ func (s *Stream) endWrite() {
 // tellEnd half-closes the socket.
 func (s *Stream) tellEnd() {
 	if !s.is(writeEnded) && s.is(isSocket) {
-		_ = unix.Shutdown(int(s.fd), unix.SHUT_WR) // fails only after a reset, which reading reports
+		// It fails only after a reset, which reading or lingering reports.
+		if unix.Shutdown(int(s.fd), unix.SHUT_WR) == nil && sys.CountsEnd {
+			s.state |= endCounted
+		}
 	}
 	s.state |= writeEnded
 }

@@ -97,7 +97,8 @@ func (a *tlsAcceptor) handshake(ln *Listener, fd int) {
 			_ = unix.Close(fd) // never used
 		} else if err == nil {
 			c.discard()
-		} else if !ln.stopped {
+		}
+		if err != nil && !ln.stopped {
 			ln.complain(&a.faults, "evloop: TLS handshake failed", err)
 		}
 		ln.connectionEnded()

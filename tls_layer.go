@@ -84,7 +84,7 @@ func (t *tlsLayer) decrypt(input []byte) []byte {
 	s := t.wire.stream
 	shared := &s.loop.streams
 	t.wire.input = input
-	plain := shared.plain[:0]
+	plain, queued := shared.plain[:0], s.out.Len()
 	var err error
 	for err == nil {
 		plain = slices.Grow(plain, tlsRecordSize)
@@ -96,7 +96,7 @@ func (t *tlsLayer) decrypt(input []byte) []byte {
 	switch {
 	case errors.Is(err, errStarved):
 		// crypto/tls answers some messages by itself, and a peer can send them without reading.
-		if !s.hasRoom(0) {
+		if s.out.Len() > queued && !s.hasRoom(0) {
 			s.state |= sawEnd
 			s.more.readErr = ErrBufferFull
 		}

@@ -5,6 +5,9 @@ import "golang.org/x/sys/unix"
 // InheritsOptions says whether accepted sockets have the options that Tune gave their listener.
 const InheritsOptions = false
 
+// CountsEnd says whether Unacked counts a shutdown as one more byte.
+const CountsEnd = false
+
 const tcpKeepIdle = unix.TCP_KEEPALIVE
 
 // Unacked returns how many bytes written to a TCP socket its peer has not acknowledged.
