@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"net/netip"
-	"net/netip"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/bench/internal/work"
@@ -16,7 +15,6 @@ func init() {
 	work.Register("fanout", fanout)
 	work.Register("once", once)
 	work.Register("proxy", proxy)
-	work.Register("udp", udp)
 	work.Register("udp", udp)
 }
 
@@ -102,16 +100,5 @@ func udp() {
 		u.SendTo(p, from, nil)
 	})
 	work.Listening(u.LocalAddr().String())
-	run(l)
-}
-
-func udp() {
-	l := newLoop()
-	socket := work.Must(l.ListenUDP("udp", work.Loopback))
-	socket.OnDatagram(func(p []byte, from netip.AddrPort, err error) {
-		work.Check(err)
-		socket.SendTo(p, from, nil)
-	})
-	work.Listening(socket.LocalAddr().String())
 	run(l)
 }
