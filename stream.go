@@ -14,7 +14,7 @@ import (
 	"github.com/evloop/evloop/internal/sys"
 )
 
-// Stream is a connection or a pipe: TCP, TLS, a Unix socket or a file's pipe. It is
+// Stream is a TCP, TLS or Unix connection, a pipe, or a standard stream. It is
 // active, and keeps the loop alive, while it is reading or has an idle timeout.
 // Output that is still to be delivered keeps the loop alive in any case.
 //
@@ -44,6 +44,7 @@ type streamState uint32
 const (
 	isSocket streamState = 1 << iota
 	isTCP
+	offLoop   // the descriptor may block, so a blockingIO stands in for it
 	throttles // no input while the backlog is above high water
 
 	paused
@@ -74,6 +75,7 @@ func (s *Stream) is(flags streamState) bool { return s.state&flags != 0 }
 type streamExtras struct {
 	local, remote net.Addr
 	tls           *tlsLayer
+	blocking      *blockingIO
 	readErr       error // takes the place of the end of input
 
 	sent       int64 // counts from when the extras were made
@@ -245,7 +247,9 @@ func (s *Stream) updateInterest() {
 	if s.is(blocked | fileBlocked) {
 		want |= Writable
 	}
-	if err := s.loop.setInterest(int(s.fd), want); err != nil {
+	if s.is(offLoop) {
+		s.more.blocking.setInterest(want)
+	} else if err := s.loop.setInterest(int(s.fd), want); err != nil {
 		s.abort(err)
 	}
 }

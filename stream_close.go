@@ -173,6 +173,9 @@ func (s *Stream) cut(cause error) {
 }
 
 func (s *Stream) abort(cause error) {
+	if s.is(offLoop) && !s.closed && s.loop.stage == stageClosing {
+		s.more.blocking.lastWrites()
+	}
 	if s.closed {
 		return
 	}

@@ -143,7 +143,13 @@ func (s *Stream) readOnce() (more bool) {
 		return s.more.source.relay()
 	}
 	buf := s.loop.streams.readBuffer()
-	n, err := sys.Read(int(s.fd), s.is(isSocket), buf)
+	var n int
+	var err error
+	if s.is(offLoop) {
+		n, err = s.more.blocking.read(buf)
+	} else {
+		n, err = sys.Read(int(s.fd), s.is(isSocket), buf)
+	}
 	if !s.noteRead(n, err) {
 		return false
 	}

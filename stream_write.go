@@ -164,7 +164,11 @@ func (s *Stream) send(p []byte) {
 	var n int
 	var err error
 	if len(vec) > 0 {
-		n, err = sys.Write(int(s.fd), s.is(isSocket), vec)
+		if s.is(offLoop) {
+			n, err = s.more.blocking.write(vec)
+		} else {
+			n, err = sys.Write(int(s.fd), s.is(isSocket), vec)
+		}
 		clear(vec)
 	}
 	if err != nil && !wouldBlock(err) {
