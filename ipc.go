@@ -137,47 +137,60 @@ func (c *IPC) stopReceiving() {
 func (c *IPC) site() site { return site{"IPC", funcPC(c.onMessage)} }
 
 func (c *IPC) receive(p []byte) int {
-	limit := c.loop.opts.MaxInput
-	handles, err := c.inbox.Feed(p, limit)
-	switch {
-	case c.onMessage == nil && c.inbox.Held() > limit:
-		c.abort(fmt.Errorf("%w: messages have no listener", ErrBufferFull))
-	case errors.Is(err, jsonline.ErrTooLong):
-		c.fail(fmt.Errorf("%w: a message is longer than %d bytes", ErrBufferFull, limit))
-	case err != nil:
-		c.fail(err)
-	case handles > 0:
-		// Reading has closed the descriptors. A refusal would only make Node send them again.
-		c.loop.logger().Warn("evloop: a message came with a socket, which was closed")
-		_, _ = c.stream.Write(bytes.Repeat([]byte(jsonline.HandleAck), handles)) // a failure closes the stream
+	if c.feed(p); c.cause != nil {
+		c.stream.abort(c.cause)
 	}
 	c.schedule()
 	return len(p)
 }
 
-// fail disconnects, and leaves the messages that came before the fault to be delivered.
-func (c *IPC) fail(err error) {
-	c.cause = err
-	if !c.stream.is(closing) {
-		c.stream.abort(err)
+// feed decodes input. A fault becomes the cause, and leaves the messages that came
+// before it to be delivered.
+func (c *IPC) feed(p []byte) {
+	limit := c.loop.opts.MaxInput
+	handles, err := c.inbox.Feed(p, limit)
+	switch {
+	case c.onMessage == nil && c.inbox.Held() > limit:
+		c.cause = fmt.Errorf("%w: messages have no listener", ErrBufferFull)
+		c.stopReceiving()
+	case errors.Is(err, jsonline.ErrTooLong):
+		c.cause = fmt.Errorf("%w: a message is longer than %d bytes", ErrBufferFull, limit)
+	case err != nil:
+		c.cause = err
+	case handles > 0:
+		// Reading has closed the descriptors. A refusal would only make Node send them again.
+		c.loop.logger().Warn("evloop: a message came with a socket, which was closed")
+		_, _ = c.stream.Write(bytes.Repeat([]byte(jsonline.HandleAck), handles)) // a failure closes the stream
 	}
 }
 
-// salvage takes in what the peer sent before it left, when a write was the first to
-// find it gone.
-func (c *IPC) salvage(cause error) {
-	if !errors.Is(cause, unix.EPIPE) && !errors.Is(cause, unix.ECONNRESET) {
-		return
-	}
-	buf := make([]byte, readSize) // the loop's own may be on loan to a callback
-	for limit := c.loop.opts.MaxInput; !c.closing && c.cause == nil && c.inbox.Held() <= limit; {
-		n, _ := sys.Read(int(c.stream.fd), true, buf) // cause is the error to report
+// readRest takes in what the kernel holds from a peer that has gone.
+func (c *IPC) readRest() {
+	// Far more than a socket holds, so it only stops another writer that never ends.
+	const mostReads = 256
+	var buf [16 << 10]byte // the loop's own may be on loan to a callback
+	for reads := 0; reads < mostReads && !c.closing && c.cause == nil && !c.stream.closed; reads++ {
+		n, _ := sys.Read(int(c.stream.fd), true, buf[:]) // an error means no more input
 		if n == 0 {
 			return
 		}
-		if _, err := c.inbox.Feed(buf[:n], limit); err != nil {
-			return
-		}
+		c.feed(buf[:n])
+	}
+}
+
+// salvage keeps the peer's last messages when a write was the first to find it gone.
+func (c *IPC) salvage(cause error) {
+	if errors.Is(cause, unix.EPIPE) || errors.Is(cause, unix.ECONNRESET) {
+		c.readRest()
+	}
+}
+
+// peerExited disconnects a channel that has no listener, since a grandchild may be
+// holding it open.
+func (c *IPC) peerExited() {
+	if c.onMessage == nil {
+		c.readRest()
+		c.stream.closeWith(nil)
 	}
 }
 

@@ -175,6 +175,9 @@ func (p *Process) windUp() {
 			s.closeWith(nil)
 		}
 	}
+	if p.IPC != nil {
+		p.IPC.peerExited()
+	}
 	for _, c := range p.copiers {
 		if c.feeds {
 			c.stop()

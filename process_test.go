@@ -311,3 +311,13 @@ func TestWaitDelayEndsOutputThatAGrandchildHolds(t *testing.T) {
 		t.Errorf("got %q", out)
 	}
 }
+
+func TestShutdownWaitsForAChild(t *testing.T) {
+	l := newLoop(t, nil)
+	p := spawn(t, l, exec.Command("cat"), evloop.PipeStdin)
+	result := closeErrorOf(p)
+	l.OnShutdown(func() { l.AfterFunc(10*time.Millisecond, func() { must(t, p.Stdin.Close()) }) })
+	l.Shutdown(patience)
+	run(t, l)
+	must(t, *result)
+}

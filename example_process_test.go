@@ -1,0 +1,144 @@
+package evloop_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+
+	"github.com/evloop/evloop"
+)
+
+func ExampleProcess() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	child, err := loop.Spawn(exec.Command("sort"), evloop.PipeStdin|evloop.PipeStdout)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Fprint(child.Stdin, "pear\napple\n")
+	child.Stdin.Close()
+	child.Stdout.OnData(func(p []byte) int {
+		line, _, found := bytes.Cut(p, []byte("\n"))
+		if !found {
+			return 0
+		}
+		fmt.Printf("line: %s\n", line)
+		return len(line) + 1
+	})
+	child.OnClose(func(err error) { fmt.Println(child.State(), err) })
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// line: apple
+	// line: pear
+	// exit status 0 <nil>
+}
+
+func ExamplePipes() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	// echo quiet | tr a-z A-Z
+	echo, err := loop.Spawn(exec.Command("echo", "quiet"), evloop.PipeStdout)
+	if err != nil {
+		log.Fatal(err)
+	}
+	cmd := exec.Command("tr", "a-z", "A-Z")
+	cmd.Stdout = os.Stdout
+	tr, err := loop.Spawn(cmd, evloop.PipeStdin)
+	if err != nil {
+		log.Fatal(err)
+	}
+	echo.Stdout.PipeTo(context.Background(), tr.Stdin, nil)
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: QUIET
+}
+
+func ExampleIPC() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	// The format is simple enough for a shell to speak.
+	script := `read -r message <&3; echo "{\"got\":$message}" >&3`
+	child, err := loop.Fork(exec.Command("sh", "-c", script), 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	child.IPC.OnMessage(func(message json.RawMessage) { fmt.Printf("%s\n", message) })
+	if err := child.IPC.Send([]int{1, 2}); err != nil {
+		log.Fatal(err)
+	}
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: {"got":[1,2]}
+}
+
+func ExampleLoop_ParentIPC() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	parent, err := loop.ParentIPC()
+	if errors.Is(err, evloop.ErrNoParentIPC) {
+		fmt.Println("not forked")
+		return
+	} else if err != nil {
+		log.Fatal(err)
+	}
+	parent.OnMessage(func(message json.RawMessage) {
+		if err := parent.Send(message); err != nil {
+			log.Print(err)
+		}
+	})
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: not forked
+}
+
+func ExampleLoop_Stdout() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	out, err := loop.Stdout()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Fprintln(out, "first, without blocking the loop")
+	out.Flush(func(err error) { fmt.Println("then, once that is out:", err) })
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// first, without blocking the loop
+	// then, once that is out: <nil>
+}
