@@ -38,13 +38,13 @@ func TestCloseDeliversToAPeerThatIsStillSending(t *testing.T) {
 		must(t, s.Close())
 		beside(t, l, func() error { _, err := peer.Write(noise()[:5<<20]); return err })
 		beside(t, l, receivesAll(peer, noise()[:2<<20]))
-		must(t, tcpOrUnixClose(peer))
+		must(t, closeSocket(peer))
 		must(t, closed.wait(t, l))
 	})
 }
 
-// tcpOrUnixClose closes a peer's socket with no farewell, which a closed stream would refuse.
-func tcpOrUnixClose(peer net.Conn) error {
+// closeSocket closes a peer with no TLS farewell, which a closed stream would refuse.
+func closeSocket(peer net.Conn) error {
 	if _, ok := peer.(*net.UnixConn); ok {
 		return peer.Close()
 	}

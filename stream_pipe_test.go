@@ -156,6 +156,22 @@ func TestPipeToAPeerThatResetAbortsTheSource(t *testing.T) {
 	wantReset(t, e.srcPeer)
 }
 
+func TestProxyNeverPassesAResetOnAsAnEnd(t *testing.T) {
+	e := newPipeEnds(t)
+	startPipe(t.Context(), t, e.src, e.dst)
+	back := startPipe(t.Context(), t, e.dst, e.src)
+	put(t, e.srcPeer, noise()[:32<<10])
+	beside(t, e.loop, receives(e.dstPeer, noise()[:32<<10]))
+	settle(t, e.loop)
+	// The kernel reports a reset once, here to the write. A read after that sees an end.
+	put(t, e.srcPeer, "more")
+	awaitKernel(t, e.src, unix.POLLIN)
+	resetPeer(t, e.dstPeer)
+	awaitKernel(t, e.dst, unix.POLLIN)
+	wantErr(t, back.wait(t, e.loop), unix.ECONNRESET)
+	wantReset(t, e.srcPeer)
+}
+
 func TestClosingAPipesDestinationClosesBoth(t *testing.T) {
 	e := newPipeEnds(t)
 	piped := startPipe(t.Context(), t, e.src, e.dst)

@@ -63,10 +63,15 @@ func (p *pipe) relay() (more bool) {
 	defer shared.leave()
 
 	dst.state |= hasWritten
-	sent, _ := shared.Drain(int(dst.fd), n) // the write of the rest meets the same error
-	p.copied += int64(sent)
-	dst.noteSent(sent)
-	for buf, left := src.loop.streams.readBuffer(), n-sent; left > 0; {
+	left := n
+	if sent, err := shared.Drain(int(dst.fd), n); err == nil || wouldBlock(err) {
+		p.copied += int64(sent)
+		left -= sent
+		dst.noteSent(sent)
+	} else {
+		dst.fail("write", err) // a reset is reported once: after this, reading dst would show an end
+	}
+	for buf := src.loop.streams.readBuffer(); left > 0; {
 		got, err := shared.Read(buf)
 		if err != nil && !wouldBlock(err) {
 			src.fail("read", err)
