@@ -203,9 +203,9 @@ func (p *pump[T]) run(*Loop) {
 // yieldToSender reports whether it let other goroutines run. Taking a value from a
 // channel with next to no buffer unblocks a sender that may have more, and a yield
 // costs a fraction of a waiter and a wake-up. But it can lose the loop a whole time
-// slice to a busy goroutine, so a slow one is not repeated for many times as long.
+// slice to a busy goroutine, so a slow one is not repeated for several times as long.
 func (p *pump[T]) yieldToSender() bool {
-	const smallBuffer, slow, restFactor = 8, 50 * time.Microsecond, 32
+	const smallBuffer, slow, restFactor = 8, 50 * time.Microsecond, 4
 	if cap(p.ch) > smallBuffer {
 		return false
 	}
