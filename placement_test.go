@@ -41,6 +41,8 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 	f, doomed := openOnLoop(t, l, name, os.O_RDWR), openOnLoop(t, l, name, os.O_RDONLY)
 	s, peer := fileDestination(t, l, "tcp")
 	download, _ := fileDestination(t, l, "tcp")
+	udp, err := l.ListenUDP("udp", "127.0.0.1:0")
+	must(t, err)
 	nothing := func(context.Context) (int, error) { return 0, nil }
 	type end = func(error)
 	listen := func(done end) net.Addr {
@@ -88,6 +90,8 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 			must(t, err)
 			s.Flush(done)
 		},
+		"UDP.SendTo":     func(done end) { udp.SendTo([]byte("x"), udp.LocalAddr(), done) },
+		"UDP.OnDatagram": func(done end) { udp.OnDatagram(func(_ []byte, _ netip.AddrPort, err error) { done(err) }) },
 		"Spawn": func(done end) {
 			child, err := l.Spawn(exec.Command("true"), 0)
 			must(t, err)
