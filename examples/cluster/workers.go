@@ -82,11 +82,24 @@ func runChild(c config, id string) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if _, err := loop.Serve(socket, newServer(loop, id, c).accept); err != nil {
+	if err := serveShare(loop, socket, newServer(loop, id, c).accept); err != nil {
 		return err
 	}
 	if err := parent.Send("ready"); err != nil {
 		return err
 	}
 	return loop.Run(context.Background())
+}
+
+// serveShare accepts one connection a tick. Otherwise the first child to wake would take
+// a whole burst of clients; this way the one with the shortest ticks takes the most.
+func serveShare(loop *evloop.Loop, socket net.Listener, accept func(*evloop.Stream)) (err error) {
+	var ln *evloop.Listener
+	resume := func() { ln.SetMaxConns(0) }
+	ln, err = loop.Serve(socket, func(s *evloop.Stream) {
+		ln.SetMaxConns(1)
+		loop.Immediate(resume)
+		accept(s)
+	})
+	return err
 }
