@@ -134,8 +134,8 @@ func TestKeysExpireOnTime(t *testing.T) {
 		c.serve([]byte(request + "\n"))
 	}
 	var counts []int
-	for _, ms := range []time.Duration{999, 1001, 1499, 1501, 1999, 2001, 3001} {
-		c.loop.AfterFunc(ms*time.Millisecond, func() { counts = append(counts, len(c.keys)) })
+	for _, ms := range []int{999, 1001, 1499, 1501, 1999, 2001, 3001} {
+		c.loop.AfterFunc(time.Duration(ms)*time.Millisecond, func() { counts = append(counts, len(c.keys)) })
 	}
 	must(t, c.loop.Run(t.Context()))
 	if want := []int{6, 5, 5, 4, 4, 3, 2}; !slices.Equal(counts, want) {
