@@ -89,6 +89,7 @@ func (l *Loop) checkShutdown() {
 	if s.grace.active && (l.draining() || l.closeConnections()) {
 		return
 	}
+	l.endLingering()
 	l.fault = cmp.Or(l.fault, l.unfinishedWork())
 	s.grace.Stop()
 	s.watch.Stop()
@@ -115,11 +116,25 @@ func (l *Loop) draining() bool {
 
 // closeConnections closes the TCP streams that were not worth waiting for, and reports
 // whether there were any. An abort would destroy the output that the kernel still has.
-func (l *Loop) closeConnections() (found bool) {
-	for _, r := range slices.Collect(l.resources()) {
-		if s, ok := r.(*Stream); ok && s.is(isTCP) && !s.is(closing) {
-			s.closeWith(nil)
-			found = true
+func (l *Loop) closeConnections() bool {
+	open := l.streamsThat(func(s *Stream) bool { return s.is(isTCP) && !s.is(closing) })
+	for _, s := range open {
+		s.closeWith(nil)
+	}
+	return len(open) > 0
+}
+
+// endLingering finishes the streams that only wait for their peer's end, which is no loss.
+func (l *Loop) endLingering() {
+	for _, s := range l.streamsThat(func(s *Stream) bool { return s.is(closing) && s.is(writeEnded) && s.unacked() == 0 }) {
+		s.release(s.closeCause())
+	}
+}
+
+func (l *Loop) streamsThat(match func(*Stream) bool) (found []*Stream) {
+	for r := range l.resources() {
+		if s, ok := r.(*Stream); ok && match(s) {
+			found = append(found, s)
 		}
 	}
 	return found

@@ -3,11 +3,13 @@ package evloop_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -182,6 +184,59 @@ func TestShutdownAbortsAndReportsWhatOutlastsTheGrace(t *testing.T) {
 	must(t, l.Close())
 	wantErr(t, *childCause, evloop.ErrClosed)
 	wantErr(t, jobErr, context.Canceled)
+}
+
+func TestShutdownDoesNotReportAClosedStreamWhosePeerHasEverything(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := connectLoop(t, l, false)
+	cause := closeErrorOf(s)
+	_, _ = io.WriteString(s, "bye")
+	must(t, errors.Join(s.Close(), expectText(peer, "bye")))
+	_, err := io.WriteString(peer, "this carries the acknowledgement")
+	must(t, err)
+	l.Shutdown(0)
+	run(t, l)
+	must(t, *cause)
+}
+
+func TestShutdownDeliversStandardOutput(t *testing.T) {
+	text := strings.Repeat("x", 1<<20)
+	forStandardKinds(t, false, func(k standardKind) bool { return k.waits && k.ends },
+		func(t *testing.T, _ standardKind, l *evloop.Loop, s *evloop.Stream, far *os.File) {
+			received := make(chan error, 1)
+			l.OnShutdown(func() {
+				_, _ = io.WriteString(s, text)
+				go func() { received <- expectText(io.LimitReader(far, int64(len(text))), text) }()
+			})
+			l.Shutdown(longGrace)
+			run(t, l)
+			must(t, await(t, received))
+		})
+}
+
+func TestShutdownIsNotHeldUpByStandardInput(t *testing.T) {
+	forStandardKinds(t, true, func(k standardKind) bool { return k.waits },
+		func(t *testing.T, _ standardKind, l *evloop.Loop, s *evloop.Stream, _ *os.File) {
+			s.OnData(func(p []byte) int { return len(p) })
+			l.Shutdown(longGrace)
+			run(t, l)
+		})
+}
+
+func TestShutdownDeliversMessagesQueuedForAChild(t *testing.T) {
+	l := newLoop(t, nil)
+	const size = 1 << 20
+	child, err := l.Fork(shell("wc -c <&3"), evloop.PipeStdout)
+	must(t, err)
+	var count strings.Builder
+	child.Stdout.OnData(func(p []byte) int {
+		count.Write(p)
+		return len(p)
+	})
+	l.OnShutdown(func() { must(t, errors.Join(child.IPC.Send(strings.Repeat("x", size)), child.IPC.Close())) })
+	l.Shutdown(longGrace)
+	run(t, l)
+	wantMention(t, &count, strconv.Itoa(size+len(`""`+"\n")))
 }
 
 func TestShutdownAgainOnlyShortensTheGrace(t *testing.T) {

@@ -68,8 +68,8 @@ func dialPatiently(t *testing.T, addr net.Addr) net.Conn {
 	return conn
 }
 
-// converse runs serve as a task and client on a goroutine, over TCP and over TLS.
-func converse(t *testing.T, serve func(*evloop.Stream, net.Conn) error, client func(net.Conn) error) {
+// serveInTask runs serve as a task and client on a goroutine, over TCP and over TLS.
+func serveInTask(t *testing.T, serve func(*evloop.Stream, net.Conn) error, client func(net.Conn) error) {
 	for _, secure := range []bool{false, true} {
 		t.Run(fmt.Sprint("TLS ", secure), func(t *testing.T) {
 			l := newLoop(t, nil)
@@ -119,7 +119,7 @@ func writeUntilError(conn net.Conn) (total int, err error) {
 
 func TestConnCarriesLinesForBufio(t *testing.T) {
 	text := strings.Repeat("a line\n", 3000) + "unfinished"
-	converse(t, func(_ *evloop.Stream, conn net.Conn) error {
+	serveInTask(t, func(_ *evloop.Stream, conn net.Conn) error {
 		lines := bufio.NewScanner(conn)
 		for lines.Scan() {
 			fmt.Fprintln(conn, strings.ToUpper(lines.Text()))
@@ -131,7 +131,7 @@ func TestConnCarriesLinesForBufio(t *testing.T) {
 }
 
 func TestConnCarriesJSON(t *testing.T) {
-	converse(t, func(_ *evloop.Stream, conn net.Conn) error {
+	serveInTask(t, func(_ *evloop.Stream, conn net.Conn) error {
 		for in, out := json.NewDecoder(conn), json.NewEncoder(conn); in.More(); {
 			var pair [2]int
 			if err := errors.Join(in.Decode(&pair), out.Encode(pair[0]+pair[1])); err != nil {
@@ -147,7 +147,7 @@ func TestConnCarriesJSON(t *testing.T) {
 }
 
 func TestConnCarriesPipelinedHTTP(t *testing.T) {
-	converse(t, func(_ *evloop.Stream, conn net.Conn) error {
+	serveInTask(t, func(_ *evloop.Stream, conn net.Conn) error {
 		for in := bufio.NewReader(conn); ; {
 			r, err := http.ReadRequest(in)
 			if err != nil {
@@ -168,7 +168,7 @@ func TestConnCarriesPipelinedHTTP(t *testing.T) {
 func TestConnEchoesIntactWithReadsOfAnySize(t *testing.T) {
 	data := make([]byte, 3<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	converse(t, func(_ *evloop.Stream, conn net.Conn) error {
+	serveInTask(t, func(_ *evloop.Stream, conn net.Conn) error {
 		sizes, buf := rand.New(rand.NewPCG(1, 2)), make([]byte, 1<<17)
 		for {
 			n, err := conn.Read(buf[:sizes.IntN(1<<sizes.IntN(18))])
@@ -186,7 +186,7 @@ func TestConnEchoesIntactWithReadsOfAnySize(t *testing.T) {
 }
 
 func TestConnReadsOnAfterCloseWrite(t *testing.T) {
-	converse(t, func(_ *evloop.Stream, conn net.Conn) error {
+	serveInTask(t, func(_ *evloop.Stream, conn net.Conn) error {
 		err := errors.Join(sendAndEnd(conn, "question"), expectText(conn, "answer"))
 		wantErr(t, readOneByte(conn), io.EOF)
 		return err
@@ -368,6 +368,21 @@ func TestTaskPanicAbortsItsConnection(t *testing.T) {
 	run(t, l)
 	wantErr(t, *closed, io.ErrNoProgress)
 	wantErr(t, readOneByte(peer), syscall.ECONNRESET)
+}
+
+func TestConnEndsAWriteThatOutlivesItsTasksContext(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := connectLoop(t, l, false)
+	s.OnClose(func(error) {})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { _, _ = io.Copy(io.Discard, peer) }() // until the abort
+	startTaskIn(ctx, t, l, context.Canceled, func(*evloop.Task) error {
+		defer s.Abort()
+		l.Immediate(cancel) // runs even if the peer is so fast that the writer never waits
+		_, err := writeUntilError(s.Conn())
+		return err
+	})
+	run(t, l)
 }
 
 func TestTaskCanHandItsStreamBackToCallbacks(t *testing.T) {
