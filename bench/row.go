@@ -13,6 +13,7 @@ func allRows() []row {
 	return slices.Concat(
 		coreRows,
 		netRows,
+		processRows,
 	)
 }
 

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+
+	"github.com/evloop/evloop/bench/internal/work"
+)
+
+func init() {
+	work.Register("spawn", spawn)
+	work.Register("messages", messages)
+	work.Register("messages-child", messagesChild)
+}
+
+func spawn() {
+	l := newLoop()
+	work.Measure(func(n int) {
+		reaped := 0
+		var start func()
+		closed := func(err error) {
+			work.Check(err)
+			if reaped++; reaped < n {
+				start()
+			}
+		}
+		start = func() { work.Must(l.Spawn(exec.Command("/bin/true"), 0)).OnClose(closed) }
+		start()
+		run(l)
+		work.Expect("children", reaped, n)
+	}).Report()
+}
+
+type numbered struct {
+	N int `json:"n"`
+}
+
+func messages() {
+	l := newLoop()
+	child := work.Must(l.Fork(exec.Command(work.Must(os.Executable()), "messages-child"), 0))
+	var m numbered
+	roundTrips := func(n int) {
+		replies := 0
+		child.IPC.OnMessage(func(message json.RawMessage) {
+			work.Check(json.Unmarshal(message, &m))
+			replies++
+			if work.Expect("reply", m.N, replies); replies == n {
+				l.Stop()
+			} else {
+				work.Check(child.IPC.Send(&m))
+			}
+		})
+		work.Check(child.IPC.Send(numbered{}))
+		run(l)
+		work.Expect("replies", replies, n)
+	}
+	roundTrips(1) // the child has started
+	work.Measure(roundTrips).Report()
+	work.Check(l.Close())
+}
+
+func messagesChild() {
+	l := newLoop()
+	parent := work.Must(l.ParentIPC())
+	var m numbered
+	parent.OnMessage(func(message json.RawMessage) {
+		work.Check(json.Unmarshal(message, &m))
+		m.N++
+		work.Check(parent.Send(&m))
+	})
+	run(l)
+}

@@ -1,0 +1,15 @@
+package main
+
+var processRows = []row{
+	{
+		name: "process/spawn", title: "spawn and reap /bin/true",
+		method: alone, job: "spawn", contenders: withLibuv,
+		metrics: timed, targets: []target{beat(1, "libuv")},
+	},
+	{
+		// Each side decodes the message and encodes its answer.
+		name: "process/messages", title: "message to a forked child and back",
+		method: alone, job: "messages", contenders: withNode,
+		metrics: timed, targets: []target{beat(2, "node")},
+	},
+}
