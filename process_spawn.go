@@ -129,6 +129,9 @@ func (w *wiring) connect(cmd *exec.Cmd, pipes Pipes, withIPC bool) (err error) {
 	} else if cmd.Stderr, err = w.output(cmd.Stderr, pipes&PipeStderr); err != nil {
 		return err
 	}
+	if err := w.silenceRest(cmd); err != nil {
+		return err
+	}
 	hideParentIPC(cmd)
 	if !withIPC {
 		return nil
@@ -147,6 +150,30 @@ func (w *wiring) output(to io.Writer, pipe Pipes) (io.Writer, error) {
 		return w.copyTo(to)
 	}
 	return to, nil
+}
+
+// silenceRest gives the null device to the standard streams that have nothing else.
+// Package exec would open it for each, and try each time to poll it.
+func (w *wiring) silenceRest(cmd *exec.Cmd) error {
+	if cmd.Stdin != nil && cmd.Stdout != nil && cmd.Stderr != nil {
+		return nil
+	}
+	fd, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &os.PathError{Op: "open", Path: os.DevNull, Err: err}
+	}
+	null := os.NewFile(uintptr(fd), os.DevNull)
+	w.childEnds = append(w.childEnds, null)
+	if cmd.Stdin == nil {
+		cmd.Stdin = null
+	}
+	if cmd.Stdout == nil {
+		cmd.Stdout = null
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = null
+	}
+	return nil
 }
 
 // open makes a pipe or the channel, and returns the child's end, which is blocking.
