@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"os"
@@ -46,7 +47,9 @@ func ExampleStream() {
 			ln.Close()
 		})
 		fmt.Fprint(s, "Ada\nGrace\n")
-		s.CloseWrite()
+		if err := s.CloseWrite(); err != nil {
+			log.Fatal(err)
+		}
 	})
 	if err := loop.Run(context.Background()); err != nil {
 		log.Fatal(err)
@@ -82,9 +85,9 @@ func ExampleListener() {
 	if err := loop.Run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
-	var greeting string
-	fmt.Fscan(client, &greeting)
-	fmt.Println(greeting)
+	if _, err := io.Copy(os.Stdout, client); err != nil {
+		log.Fatal(err)
+	}
 	// Output: welcome
 }
 
@@ -126,9 +129,9 @@ func ExampleStream_PipeTo() {
 	if err := loop.Run(ctx); err != nil {
 		log.Fatal(err)
 	}
-	var got bytes.Buffer
-	got.ReadFrom(client)
-	fmt.Println(&got)
+	if _, err := io.Copy(os.Stdout, client); err != nil {
+		log.Fatal(err)
+	}
 	// Output:
 	// forwarded 16 bytes: <nil>
 	// through the pipe

@@ -122,6 +122,27 @@ func TestPeersResetIsAnErrorNotAnEnd(t *testing.T) {
 	}
 }
 
+func TestResetThatSendfileTookIsStillNotAnEnd(t *testing.T) {
+	l := oneSlotLoop(t, 0)
+	s, peer := overTCP(t, l)
+	f := openOnLoop(t, l, fileWith(t, []byte("file")), os.O_RDONLY)
+	defer takeFileSlot(t, l)()
+	s.SetThrottle(false)
+	collectInput(s)
+	s.OnEnd(func([]byte) {
+		t.Error("OnEnd ran")
+		s.Abort()
+	})
+	s.SendFile(t.Context(), f, 0, -1, nil)
+	resetPeer(t, peer)
+	awaitKernel(t, s, unix.POLLIN)
+	must(t, s.Control(func(fd int) error { // as the job would, had it a slot
+		_, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		return err
+	}))
+	wantErr(t, reportClose(s).wait(t, l), unix.ECONNRESET)
+}
+
 func TestDroppedBytesAreLoggedWithoutOnClose(t *testing.T) {
 	logger, log := textLogger()
 	l := newLoop(t, &evloop.Options{Logger: logger})

@@ -163,6 +163,9 @@ func (s *Stream) readOnce() (more bool) {
 
 // noteRead records the outcome of a read, and reports whether it brought data or the end.
 func (s *Stream) noteRead(n int, err error) bool {
+	if n == 0 && err == nil && s.is(sendingFile) && s.is(isTCP) {
+		err = sys.LostPeer(int(s.fd)) // a reset is reported once, and sendfile may have been told
+	}
 	if err != nil {
 		if !wouldBlock(err) {
 			s.fail("read", err)

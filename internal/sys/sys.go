@@ -57,6 +57,14 @@ func PendingError(fd int) error {
 	return err
 }
 
+// LostPeer returns ECONNRESET if a TCP socket that is still open for writing has no peer.
+func LostPeer(fd int) error {
+	if _, err := unix.Getpeername(fd); err != nil {
+		return unix.ECONNRESET
+	}
+	return nil
+}
+
 // LocalIP returns the address that an IP socket is bound to.
 func LocalIP(fd int) netip.Addr {
 	sa, _ := unix.Getsockname(fd) // nil gives the zero address
