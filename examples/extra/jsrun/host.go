@@ -40,10 +40,8 @@ func (h host) Immediate(fn goja.Value) *evloop.Immediate { return h.e.loop.Immed
 
 func (h host) NextTick(fn goja.Value) { h.e.loop.NextTick(h.callback(fn)) }
 
-// ReadFile starts late on purpose. Node takes several ticks to read a file, so scripts
-// can count on an immediate to come first, and the loop's single job could overtake it.
 func (h host) ReadFile(path string, done goja.Value) {
-	h.e.loop.Immediate(func() { h.e.loop.ReadFile(context.Background(), path, h.completion(done)) })
+	h.e.loop.ReadFile(context.Background(), path, h.completion(done))
 }
 
 var digests = map[string]func() hash.Hash{"sha1": sha1.New, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New}

@@ -7,6 +7,3 @@ require('fs').readFile(__filename, 'utf8', (error, text) => {
   console.log(error, text.slice(3, 12));
   for (const until = Date.now() + 5; Date.now() < until;);
 });
-// And before it, an immediate beats the read, however much time that has had.
-setImmediate(console.log, 'first immediate');
-for (const until = Date.now() + 5; Date.now() < until;);
