@@ -67,9 +67,11 @@ func runChild(c config, id string) error {
 		return err
 	}
 	defer loop.Close()
-	if _, err := loop.Notify(func(os.Signal) { loop.Shutdown(c.grace) }, os.Interrupt, syscall.SIGTERM); err != nil {
-		return err
-	}
+	// Ctrl-C brings two signals, the terminal's and the supervisor's. Unlike Loop.Notify, a
+	// channel still catches the second when the shutdown has closed the loop's handles.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	evloop.Receive(loop, signals, func(os.Signal) { loop.Shutdown(c.grace) })
 	parent, err := loop.ParentIPC()
 	if err != nil {
 		return err
