@@ -26,6 +26,9 @@ func TestRowsAreConsistent(t *testing.T) {
 		if r.method == nil || r.job == "" || len(r.metrics) == 0 {
 			t.Errorf("%s lacks a method, a job or metrics", r.name)
 		}
+		if r.sheet != nil && len(r.contenders) != len(r.sheet.columns) {
+			t.Errorf("%s does not fill the columns of its sheet", r.name)
+		}
 		judged := []string{r.subject()}
 		for _, target := range r.targets {
 			judged = append(judged, target.peers...)
@@ -57,6 +60,28 @@ func TestBrokenAllocationLimitIsShown(t *testing.T) {
 		if text := verdictTable(judge(rows, all)).markdown(); strings.Contains(text, "NO") != broken {
 			t.Errorf("%v allocations:\n%s", n, text)
 		}
+	}
+}
+
+func TestRankingIsByShareOfTheTarget(t *testing.T) {
+	got := ranked([]verdict{{title: "ahead", ratio: 1.1, want: 1}, {title: "near", ratio: 0.9, want: 1}, {title: "far", ratio: 10, want: 20}})
+	if got[0].title != "far" || got[1].title != "near" {
+		t.Errorf("got %+v, want far, near, ahead", got)
+	}
+}
+
+func TestSheetLeadsWithWhatGrows(t *testing.T) {
+	rows := []row{growthRow("flat", "f", 1, kib), growthRow("steep", "s", 1, kib), growthRow("unmeasured", "u", 1, kib)}
+	costs := func(small, large float64) rowResult {
+		return rowResult{Samples: map[string][]sample{"evloop+n=1": samples("ns", small), "evloop+n=1024": samples("ns", large)}}
+	}
+	got := growthSheet.table(rows, results{"growth/flat": costs(100, 200), "growth/steep": costs(10, 90)})
+	want := table{
+		{"growth/steep", "s (1, 1Ki)", "10.0 ns", "90.0 ns (9.00x) GROWS"},
+		{"growth/flat", "f (1, 1Ki)", "100 ns", "200 ns (2.00x)"},
+	}
+	if !slices.EqualFunc(got[1:], want, slices.Equal) {
+		t.Errorf("got %q, want %q", got[1:], want)
 	}
 }
 

@@ -73,9 +73,12 @@ func summary(rows []row, all results, verdicts []verdict) string {
 func figures(rows []row, all results) string {
 	var parts []string
 	for _, r := range rows {
-		if got, ok := all[r.name]; ok {
+		if got, ok := all[r.name]; ok && r.sheet == nil {
 			parts = append(parts, fmt.Sprintf("**%s** (`%s`)\n\n%s", r.title, r.name, figureTable(r, got).markdown()))
 		}
+	}
+	for _, s := range sheetsOf(rows, all) {
+		parts = append(parts, fmt.Sprintf("**%s**\n\n%s", s.title, s.table(rows, all).markdown()))
 	}
 	return strings.Join(parts, "\n")
 }

@@ -24,6 +24,7 @@ type config struct {
 	profile    string
 	json       string
 	docs, list bool
+	rank       bool
 }
 
 func main() {
@@ -37,6 +38,7 @@ func main() {
 	flag.StringVar(&c.profile, "profile", "", "write a CPU profile of evloop for each row into `dir`")
 	flag.StringVar(&c.json, "json", "", "merge the results into `file`")
 	flag.BoolVar(&c.docs, "docs", false, "measure nothing; rewrite the tables and chart in ../docs from the -json file")
+	flag.BoolVar(&c.rank, "rank", false, "measure nothing; rank the results in the -json file, the worst first")
 	flag.BoolVar(&c.list, "list", false, "list the rows and their contenders")
 	flag.Parse()
 
@@ -57,8 +59,8 @@ func (c config) execute(ctx context.Context) error {
 		return errors.New("-rounds must be at least 1 and -time at least 1ms")
 	case c.json != "" && (c.quick || c.profile != ""):
 		return errors.New("-quick and -profile distort the figures, so -json does not save them")
-	case c.docs && c.json == "":
-		return errors.New("-docs needs -json FILE")
+	case (c.docs || c.rank) && c.json == "":
+		return errors.New("-docs and -rank need -json FILE")
 	case c.docs:
 		return writeDocs("../docs", c.json)
 	}
@@ -68,9 +70,17 @@ func (c config) execute(ctx context.Context) error {
 	}
 	if c.list {
 		for _, r := range rows {
-			fmt.Printf("%-26s %s [%s]\n", r.name, r.title, strings.Join(r.contenders, " "))
+			fmt.Printf("%-28s %s [%s]\n", r.name, r.title, strings.Join(r.contenders, " "))
 		}
 		return nil
+	}
+	if c.rank {
+		saved, err := loadResults(c.json)
+		if err == nil && len(saved) == 0 {
+			err = fmt.Errorf("%s has no results to rank", c.json)
+		}
+		printRanking(saved, rows)
+		return err
 	}
 	if c.quick {
 		c.rounds, c.sample = 1, 20*time.Millisecond

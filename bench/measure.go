@@ -15,6 +15,7 @@ type trial struct {
 	tools   *toolbox
 	program string
 	args    []string // the workload's name, then parameters; a later one overrides an earlier
+	length  time.Duration
 }
 
 // param returns the value of a parameter, or "" if the trial has none of that name.
@@ -26,6 +27,9 @@ func (t *trial) param(key string) string {
 	}
 	return ""
 }
+
+// on reports whether a switch was given.
+func (t *trial) on(key string) bool { return t.param(key) == "1" }
 
 // measure runs the rows, printing and saving each as it finishes. A row that fails does not stop the rest.
 func (c config) measure(ctx context.Context, rows []row) error {
@@ -56,7 +60,12 @@ func (c config) measure(ctx context.Context, rows []row) error {
 			continue
 		}
 		fresh[r.name] = got
-		figureTable(r, got).print(os.Stdout)
+		if r.sheet == nil {
+			figureTable(r, got).print(os.Stdout)
+		} else {
+			cells, _ := r.sheet.line(r, got)
+			table{cells[2:]}.print(os.Stdout)
+		}
 		if c.json != "" {
 			saved.merge(r.name, got)
 			if err := saved.save(c.json); err != nil {
@@ -64,11 +73,7 @@ func (c config) measure(ctx context.Context, rows []row) error {
 			}
 		}
 	}
-	if verdicts := judge(rows, fresh); len(verdicts) > 0 {
-		fmt.Println()
-		verdictTable(verdicts).print(os.Stdout)
-		fmt.Printf("\n%s\n", tally(verdicts))
-	}
+	printRanking(fresh, rows)
 	if c.quick {
 		fmt.Println("\nThese samples are too short to mean anything: -quick shows only that the programs work.")
 	}
@@ -76,6 +81,23 @@ func (c config) measure(ctx context.Context, rows []row) error {
 		return fmt.Errorf("these rows failed: %s", strings.Join(failed, ", "))
 	}
 	return nil
+}
+
+// printRanking prints the sheets and then the targets, each from the worst down.
+func printRanking(all results, chosen []row) {
+	// A sheet's columns are all of a row's contenders, also those that -only left out.
+	rows := slices.DeleteFunc(allRows(), func(r row) bool {
+		return !slices.ContainsFunc(chosen, func(c row) bool { return c.name == r.name })
+	})
+	for _, s := range sheetsOf(rows, all) {
+		fmt.Printf("\n%s:\n", s.title)
+		s.table(rows, all).print(os.Stdout)
+	}
+	if verdicts := judge(rows, all); len(verdicts) > 0 {
+		fmt.Println("\nTargets, from the furthest short to the furthest ahead:")
+		verdictTable(ranked(verdicts)).print(os.Stdout)
+		fmt.Printf("\n%s\n", tally(verdicts))
+	}
 }
 
 // measureRow alternates the contenders, starting each round one further on, so that drift in the
@@ -110,5 +132,5 @@ func (c config) trial(tools *toolbox, r row, contender string) *trial {
 	if c.profile != "" && contender == r.subject() {
 		args = append(args, "profile="+filepath.Join(c.profile, strings.ReplaceAll(r.name, "/", "-")+".prof"))
 	}
-	return &trial{tools, program, args}
+	return &trial{tools, program, args, c.sample}
 }

@@ -22,8 +22,9 @@ func alone(ctx context.Context, t *trial) (sample, error) {
 	return s, p.wait()
 }
 
-// served samples a server under the load generator, on a core each. The generator stands still before
-// and after the timed part, so that what the server uses in between belongs to the operations counted.
+// served samples a server under the load generator, on a core each unless unpinned=1. The generator
+// stands still before and after the timed part, so that what the server uses in between belongs to the
+// operations counted.
 func served(ctx context.Context, t *trial) (sample, error) {
 	server, err := t.start(ctx, serverCore, t.program, t.args...)
 	if err != nil {

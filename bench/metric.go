@@ -31,6 +31,8 @@ var (
 
 	timed   = []metric{timeEach, cpuEach, allocs}
 	serving = []metric{rate, serverCPU, p99, loadBusy, allocs}
+
+	lagMetrics = []metric{p99, p50, {"ns", "jobs done in", duration}}
 )
 
 func duration(ns float64) string { return scaled(ns, " ns", " µs", " ms", " s") }

@@ -50,18 +50,14 @@ func (t *trial) start(ctx context.Context, on core, program string, args ...stri
 	if err != nil {
 		return nil, err
 	}
-	if on != anyCore {
+	if on != anyCore && !t.on("unpinned") {
 		if len(t.tools.cores) < 2 {
 			return nil, errors.New("a server and its load need a core each")
 		}
 		argv = slices.Concat([]string{"taskset", "-c", strconv.Itoa(t.tools.cores[on])}, argv)
 	}
-	length, err := time.ParseDuration(t.param("ms") + "ms")
-	if err != nil {
-		return nil, err
-	}
 	p := &process{name: program}
-	p.ctx, p.cancel = context.WithTimeout(ctx, 2*length+overtime)
+	p.ctx, p.cancel = context.WithTimeout(ctx, 2*t.length+overtime)
 	p.cmd = exec.CommandContext(p.ctx, argv[0], slices.Concat(argv[1:], args)...)
 	p.cmd.Env = append(os.Environ(), "UV_THREADPOOL_SIZE=4")
 	p.cmd.Stderr = &p.stderr

@@ -14,15 +14,18 @@ func allRows() []row {
 		coreRows,
 		netRows,
 		processRows,
+		systemRows,
+		serverRows,
+		diagnosticRows,
+		growthRows,
 	)
 }
 
 // A row is one workload, the programs that run it and the targets that evloop is held to.
 type row struct {
-	name  string // topic/name, as -run matches it
-	title string
-	// method takes one sample: alone, served or one of the topic's own.
-	method func(context.Context, *trial) (sample, error)
+	name   string // topic/name, as -run matches it
+	title  string
+	method method
 	// job is the workload's name and its key=value parameters, given to every program of the row.
 	job string
 	// quick holds parameters that shrink the job for -quick, where a short sample is not enough.
@@ -35,7 +38,12 @@ type row struct {
 	metrics []metric
 	targets []target
 	allocs  allocLimit
+	// sheet, if set, shows the row as one of its lines instead of as a table.
+	sheet *sheet
 }
+
+// A method takes one sample: alone, served or one of the topic's own.
+type method func(context.Context, *trial) (sample, error)
 
 func (r row) subject() string {
 	if r.ours != "" {

@@ -90,6 +90,6 @@ var coreRows = []row{
 	{
 		name: "core/lag", title: "p99 loop lag beside four pbkdf2 jobs",
 		method: alone, job: "lag jobs=4 iterations=1000000", quick: "iterations=50000", contenders: withNode,
-		metrics: []metric{p99, p50, {"ns", "jobs done in", duration}}, targets: []target{beat(2, "node")},
+		metrics: lagMetrics, targets: []target{beat(2, "node")},
 	},
 }

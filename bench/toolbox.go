@@ -23,12 +23,14 @@ type recipe func(ctx context.Context, b *toolbox, name string) ([]string, error)
 var recipes = map[string]recipe{
 	"gnet":            goProgram("./contenders/gnet", "-tags=poll_opt"),
 	"kv":              goProgram("github.com/evloop/evloop/examples/kv"),
+	"cluster":         goProgram("github.com/evloop/evloop/examples/cluster"),
 	"epoll":           cProgram("contenders/epoll"),
 	"libuv":           cProgram("contenders/libuv", "-luv"),
 	"load":            cProgram("load", "-lssl", "-lcrypto"),
 	"node":            nodeProgram,
 	"redis-server":    installed,
 	"redis-benchmark": installed,
+	"wrk":             installed,
 }
 
 // A toolbox builds each program once, when it is first wanted.

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // A verdict is one target beside what was measured.
@@ -14,6 +16,19 @@ type verdict struct {
 	met         bool
 	// cpuRatio is the same comparison by CPU time, or zero where the row is not about time.
 	cpuRatio float64
+}
+
+// reach is the share of its target that a ratio attains. It is zero for a limit on allocations.
+func (v verdict) reach() float64 {
+	if v.want == 0 {
+		return 0
+	}
+	return v.ratio / v.want
+}
+
+// ranked orders verdicts by distance from their targets, the worst first.
+func ranked(verdicts []verdict) []verdict {
+	return slices.SortedStableFunc(slices.Values(verdicts), func(a, b verdict) int { return cmp.Compare(a.reach(), b.reach()) })
 }
 
 // judge gives a verdict on each target whose contenders were all measured.

@@ -32,7 +32,7 @@ func init() {
 
 // newLoop makes a loop. With watch=1 it watches a silent pipe, which does not keep it alive.
 func newLoop() *evloop.Loop {
-	l := work.Must(evloop.New(nil))
+	l := work.Must(evloop.New(options()))
 	if work.On("watch") {
 		work.Must(l.Watch(pipe()[0], evloop.Readable, func(evloop.Events) {
 			log.Fatal("an empty pipe was reported readable")
@@ -228,9 +228,13 @@ func lag() {
 	derive := func(context.Context) ([]byte, error) {
 		return pbkdf2.Key(sha256.New, "password", []byte("salt"), iterations, 32)
 	}
+	queue := evloop.Compute[[]byte]
+	if work.On("submit") {
+		queue = evloop.Submit[[]byte]
+	}
 	values, finished, start := work.Values{}, 0, time.Now()
 	for range jobs {
-		evloop.Compute(context.Background(), l, derive, func(key []byte, err error) {
+		queue(context.Background(), l, derive, func(key []byte, err error) {
 			finished++
 			values["digest"] += float64(binary.BigEndian.Uint32(work.Must(key, err)))
 			values["ns"] = float64(time.Since(start))

@@ -18,19 +18,25 @@ func init() {
 	work.Register("udp", udp)
 }
 
-// serve accepts connections, over TLS with tls=1, until the harness ends the program.
-func serve(l *evloop.Loop, onAccept func(*evloop.Stream)) {
-	var ln *evloop.Listener
+// listen accepts connections, over TLS with tls=1.
+func listen(l *evloop.Loop, onAccept func(*evloop.Stream)) *evloop.Listener {
 	if work.On("tls") {
-		ln = work.Must(l.ListenTLS("tcp", work.Loopback, work.TLSConfig(), onAccept))
-	} else {
-		ln = work.Must(l.Listen("tcp", work.Loopback, onAccept))
+		return work.Must(l.ListenTLS("tcp", work.Loopback, work.TLSConfig(), onAccept))
 	}
-	work.Listening(ln.Addr().String())
+	return work.Must(l.Listen("tcp", work.Loopback, onAccept))
+}
+
+// serve listens until the harness ends the program.
+func serve(l *evloop.Loop, onAccept func(*evloop.Stream)) {
+	work.Listening(listen(l, onAccept).Addr().String())
 	run(l)
 }
 
 func echo() {
+	if work.On("tasks") {
+		echoInTasks()
+		return
+	}
 	serve(newLoop(), func(s *evloop.Stream) {
 		s.OnData(func(p []byte) int { return work.Must(s.Write(p)) })
 	})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"os"
 	"os/exec"
 
 	"github.com/evloop/evloop/bench/internal/work"
@@ -25,21 +24,17 @@ func spawn() {
 				start()
 			}
 		}
-		start = func() { work.Must(l.Spawn(exec.Command("/bin/true"), 0)).OnClose(closed) }
+		start = func() { work.Must(l.Spawn(exec.Command(work.True), 0)).OnClose(closed) }
 		start()
 		run(l)
 		work.Expect("children", reaped, n)
 	}).Report()
 }
 
-type numbered struct {
-	N int `json:"n"`
-}
-
 func messages() {
 	l := newLoop()
-	child := work.Must(l.Fork(exec.Command(work.Must(os.Executable()), "messages-child"), 0))
-	var m numbered
+	child := work.Must(l.Fork(work.Child(), 0))
+	var m work.Message
 	roundTrips := func(n int) {
 		replies := 0
 		child.IPC.OnMessage(func(message json.RawMessage) {
@@ -51,7 +46,7 @@ func messages() {
 				work.Check(child.IPC.Send(&m))
 			}
 		})
-		work.Check(child.IPC.Send(numbered{}))
+		work.Check(child.IPC.Send(work.Message{}))
 		run(l)
 		work.Expect("replies", replies, n)
 	}
@@ -63,7 +58,7 @@ func messages() {
 func messagesChild() {
 	l := newLoop()
 	parent := work.Must(l.ParentIPC())
-	var m numbered
+	var m work.Message
 	parent.OnMessage(func(message json.RawMessage) {
 		work.Check(json.Unmarshal(message, &m))
 		m.N++

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"strconv"
@@ -27,6 +28,7 @@ func Main() {
 		Check(pprof.StartCPUProfile(Must(os.Create(path))))
 		defer pprof.StopCPUProfile()
 	}
+	runtime.GOMAXPROCS(Int("procs")) // 0 changes nothing
 	workloads[Name()]()
 }
 
