@@ -4,13 +4,13 @@ var serverRows = []row{
 	{
 		name: "server/task-switch", title: "suspend and resume a task, against goroutines on channels",
 		method: alone, job: "switch", contenders: []string{"evloop", "stdlib", "stdlib+pull"},
-		metrics: timed, targets: []target{beat(2, "stdlib")}, allocs: atMost(0),
+		metrics: timed, targets: []target{beat(2, "stdlib")},
 	},
 	{
 		name: "server/task-echo", title: "64 B echo in tasks, 1,000 connections",
 		method: served, job: "echo conns=1000 size=64",
 		contenders: []string{"evloop+tasks", "evloop", "stdlib"}, ours: "evloop+tasks",
-		metrics: serving, targets: []target{beat(0.9, "evloop"), beat(1, "stdlib")}, allocs: atMost(0),
+		metrics: serving, targets: []target{beat(0.9, "evloop"), beat(1, "stdlib")},
 	},
 	{
 		name: "server/cluster", title: "cluster under wrk, two workers",

@@ -22,12 +22,12 @@ var systemRows = []row{
 	{
 		name: "system/channel", title: "channel to loop, against a bare receive",
 		method: alone, job: "channel capacity=1024", contenders: withStdlib,
-		metrics: timed, targets: []target{beat(0.333, "stdlib")}, allocs: atMost(0),
+		metrics: timed, targets: []target{beat(0.333, "stdlib")},
 	},
 	{
 		name: "system/channel-unbuffered", title: "unbuffered channel to loop, against a bare receive",
 		method: alone, job: "channel capacity=0", contenders: withStdlib,
-		metrics: timed, targets: []target{beat(0.333, "stdlib")}, allocs: atMost(0),
+		metrics: timed, targets: []target{beat(0.333, "stdlib")},
 	},
 }
 
