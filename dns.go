@@ -67,7 +67,6 @@ func hostAddrs(r *net.Resolver, ctx context.Context, host string) ([]netip.Addr,
 func startQuery[T any](ctx context.Context, l *Loop, kind laneKind, where string, resolver *net.Resolver, name string,
 	ask func(*net.Resolver, context.Context, string) ([]T, error), done func([]T, error),
 ) {
-	resolver = cmp.Or(resolver, net.DefaultResolver)
 	work := func(running context.Context) ([]T, error) {
 		if err := checkName(name); err != nil {
 			return nil, err
@@ -116,6 +115,7 @@ type query struct {
 }
 
 func newQuery(job context.Context, like *net.Resolver) *query {
+	like = cmp.Or(like, net.DefaultResolver)
 	q := &query{dial: like.Dial}
 	if q.dial == nil {
 		q.dial = new(net.Dialer).DialContext

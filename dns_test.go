@@ -146,8 +146,8 @@ type stuckConn struct{ *net.UDPConn }
 
 func (stuckConn) SetDeadline(time.Time) error { return nil }
 
-func TestContextEndsAQueryToASilentServer(t *testing.T) {
-	l := newLoop(t, nil)
+// newStuckResolver is newNameServer with sockets that never time out.
+func newStuckResolver(t *testing.T) (_ *net.Resolver, hung <-chan string) {
 	resolver, hung := newNameServer(t)
 	dial := resolver.Dial
 	resolver.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -157,7 +157,27 @@ func TestContextEndsAQueryToASilentServer(t *testing.T) {
 		}
 		return stuckConn{conn.(*net.UDPConn)}, nil
 	}
+	return resolver, hung
+}
 
+func TestCloseEndsTheQueriesOfADial(t *testing.T) {
+	dialer := new(net.Dialer)
+	l := newLoop(t, &evloop.Options{Dialer: dialer}) // which looks for what they leave behind
+	var hung <-chan string
+	dialer.Resolver, hung = newStuckResolver(t)
+	var streamErr, udpErr error
+	l.Dial(t.Context(), "tcp4", "hang1.example.test.:1", func(_ *evloop.Stream, err error) { streamErr = err })
+	l.DialUDP(t.Context(), "udp4", "hang2.example.test.:1", func(_ *evloop.UDP, err error) { udpErr = err })
+	await(t, hung)
+	await(t, hung)
+	must(t, l.Close())
+	wantErr(t, streamErr, evloop.ErrClosed)
+	wantErr(t, udpErr, evloop.ErrClosed)
+}
+
+func TestContextEndsAQueryToASilentServer(t *testing.T) {
+	l := newLoop(t, nil)
+	resolver, hung := newStuckResolver(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := resultOf(t, l, func(done func([]*net.MX, error)) {
 		l.ResolveMX(ctx, resolver, "hang.example.test.", done)

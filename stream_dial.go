@@ -26,11 +26,10 @@ func (l *Loop) dial(ctx context.Context, where, network, address string, done fu
 		refuse(l, done, err)
 		return
 	}
-	dialer := cmp.Or(l.opts.Dialer, new(net.Dialer))
 	connect := func(ctx context.Context) (connection, error) {
-		conn, err := dialer.DialContext(ctx, network, address)
+		conn, err := l.connect(ctx, network, address)
 		if err != nil {
-			return connection{}, withDeadlineCause(ctx, err)
+			return connection{}, err
 		}
 		defer conn.Close() // on success it is closed already
 		return finish(ctx, conn)
@@ -51,6 +50,19 @@ func (l *Loop) dial(ctx context.Context, where, network, address string, done fu
 			done(s, nil)
 		}
 	})
+}
+
+// connect runs off the loop. It leaves no query behind, however it ends.
+func (l *Loop) connect(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := *cmp.Or(l.opts.Dialer, new(net.Dialer))
+	q := newQuery(ctx, dialer.Resolver)
+	defer q.stop()
+	dialer.Resolver = &q.resolver
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, withDeadlineCause(ctx, err)
+	}
+	return conn, nil
 }
 
 // withDeadlineCause makes err match context.DeadlineExceeded if ctx's deadline has

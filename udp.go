@@ -63,14 +63,7 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 		refuse(l, done, err)
 		return
 	}
-	dialer := cmp.Or(l.opts.Dialer, new(net.Dialer))
-	connect := func(ctx context.Context) (net.Conn, error) {
-		conn, err := dialer.DialContext(ctx, network, address)
-		if err != nil {
-			return nil, withDeadlineCause(ctx, err)
-		}
-		return conn, nil
-	}
+	connect := func(ctx context.Context) (net.Conn, error) { return l.connect(ctx, network, address) }
 	startJob(ctx, l, noLane, site{"DialUDP", funcPC(done)}, connect, func(conn net.Conn, err error) {
 		switch {
 		case done == nil && err == nil:
