@@ -146,7 +146,7 @@ func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, er
 
 func (l *Loop) newListener(socket acceptSource, addr net.Addr, onAccept func(*Stream)) *Listener {
 	ln := &Listener{handle: l.newHandle(), socket: socket, addr: addr, onAccept: onAccept}
-	ln.retry = l.newInternalTimer(true, ln.updateInterest)
+	ln.retry = l.newInternalTimer(true, ln.resume)
 	if tcp, ok := addr.(*net.TCPAddr); ok {
 		ln.port, ln.wildcard = uint16(tcp.Port), tcp.IP.IsUnspecified()
 	}
@@ -183,7 +183,7 @@ func (ln *Listener) abort(cause error) {
 	ln.retry.Stop()
 	ln.socket.close(cause == nil)
 	if ln.tls != nil {
-		ln.tls.cancel()
+		ln.tls.stop()
 	}
 	ln.finishIfIdle()
 }
@@ -239,6 +239,14 @@ func (ln *Listener) backOff(err error) {
 	ln.complain(&ln.acceptFaults, "evloop: cannot accept; retrying", err)
 }
 
+// resume ends the pause that backOff began.
+func (ln *Listener) resume() {
+	if ln.tls != nil {
+		ln.tls.retryWaiting(ln)
+	}
+	ln.updateInterest()
+}
+
 // take serves an accepted socket.
 func (ln *Listener) take(fd int, peer netip.AddrPort) {
 	if ln.dealer != nil {
@@ -251,7 +259,7 @@ func (ln *Listener) take(fd int, peer netip.AddrPort) {
 		sys.Tune(fd)
 	}
 	if ln.tls != nil {
-		ln.tls.handshake(ln, fd)
+		ln.tls.handshake(ln, accepted{fd, peer})
 		return
 	}
 	s := ln.loop.newStream(fd, state)

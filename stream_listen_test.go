@@ -150,15 +150,37 @@ func TestMaxConnsLeavesClientsWaiting(t *testing.T) {
 	wantAccepted(5)
 }
 
-func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
-	// The limit is the whole process's, so the test runs in a child.
-	const inChild = "EVLOOP_TEST_FEW_DESCRIPTORS"
-	if os.Getenv(inChild) == "" {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
-		child.Env = append(os.Environ(), inChild+"=1", "GORACE=atexit_sleep_ms=0")
-		if out, err := child.CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
+// inOwnProcess reports whether this is a child that runs t alone. If not, it runs one.
+func inOwnProcess(t *testing.T) bool {
+	t.Helper()
+	const inChild = "EVLOOP_TEST_OWN_PROCESS"
+	if os.Getenv(inChild) != "" {
+		return true
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
+	child.Env = append(os.Environ(), inChild+"=1", "GORACE=atexit_sleep_ms=0")
+	if out, err := child.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return false
+}
+
+// hoardDescriptors lowers the process's limit, and takes all that is left below it.
+func hoardDescriptors(t *testing.T) (hoard []*os.File) {
+	t.Helper()
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}))
+	for {
+		f, err := os.Open(os.DevNull)
+		if errors.Is(err, unix.EMFILE) {
+			return hoard
 		}
+		must(t, err)
+		hoard = append(hoard, f)
+	}
+}
+
+func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
+	if !inOwnProcess(t) {
 		return
 	}
 	logger, log := textLogger()
@@ -173,16 +195,7 @@ func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
 	roundTrip(old)
 	waiting := dialPeer(t, ln.Addr())
 
-	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}))
-	var hoard []*os.File
-	for {
-		f, err := os.Open(os.DevNull)
-		if errors.Is(err, unix.EMFILE) {
-			break
-		}
-		must(t, err)
-		hoard = append(hoard, f)
-	}
+	hoard := hoardDescriptors(t)
 	tickUntil(t, l, func() bool { return log.Len() > 0 })
 	settle(t, l)
 	roundTrip(old)

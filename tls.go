@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 // ListenTLS is [Loop.Listen] for TLS: onAccept gets each stream after its handshake.
@@ -49,7 +52,13 @@ func (l *Loop) DialTLS(ctx context.Context, network, address string, config *tls
 	}
 	timeout := l.opts.HandshakeTimeout
 	l.dial(ctx, "DialTLS", network, address, done, func(ctx context.Context, conn net.Conn) (connection, error) {
-		return handshake(ctx, conn, tls.Client, config, timeout)
+		layer, err := handshake(ctx, conn, tls.Client, config, timeout)
+		if err != nil {
+			return connection{}, err
+		}
+		c, err := detachConn(conn)
+		c.tls = layer
+		return c, err
 	})
 }
 
@@ -69,35 +78,35 @@ type tlsAcceptor struct {
 	cancel     context.CancelFunc
 	handshakes int
 	faults     complaints
+	waiting    *accepted // for a second descriptor, while the listener backs off
 }
 
 // handshake takes an accepted socket through its handshake and on to onAccept.
-func (a *tlsAcceptor) handshake(ln *Listener, fd int) {
-	l, begun := ln.loop, false
+func (a *tlsAcceptor) handshake(ln *Listener, client accepted) {
+	// The runtime's poller lets go of a descriptor only by closing it, so it gets a
+	// duplicate. That is made first, while the client can still be left to wait.
+	dup, err := unix.FcntlInt(uintptr(client.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		a.waiting = new(client)
+		ln.backOff(os.NewSyscallError("fcntl", err))
+		return
+	}
+	l, c := ln.loop, ln.describe(client)
+	conn := &fileConn{os.NewFile(uintptr(dup), "socket"), c.local, c.remote}
 	a.handshakes++
-	work := func(ctx context.Context) (connection, error) {
-		begun = true
-		file := os.NewFile(uintptr(fd), "socket")
-		conn, err := net.FileConn(file)
-		_ = file.Close() // conn has its own descriptor
-		if err != nil {
-			return connection{}, err
-		}
-		defer conn.Close() // on success it is closed already
+	work := func(ctx context.Context) (*tlsLayer, error) {
 		return handshake(ctx, conn, tls.Server, a.config, l.opts.HandshakeTimeout)
 	}
-	startJob(a.ctx, l, noLane, site{"TLS handshake", funcPC(ln.onAccept)}, work, func(c connection, err error) {
+	startJob(a.ctx, l, noLane, site{"TLS handshake", funcPC(ln.onAccept)}, work, func(layer *tlsLayer, err error) {
 		a.handshakes--
+		_ = conn.Close() // the socket lives on in c
 		if err == nil && !ln.stopped && l.stage == stageOpen {
+			c.tls = layer
 			ln.updateInterest()
 			ln.announce(l.attach(c))
 			return
 		}
-		if !begun {
-			_ = unix.Close(fd) // never used
-		} else if err == nil {
-			c.discard()
-		}
+		c.discard()
 		if err != nil && !ln.stopped {
 			ln.complain(&a.faults, "evloop: TLS handshake failed", err)
 		}
@@ -106,10 +115,50 @@ func (a *tlsAcceptor) handshake(ln *Listener, fd int) {
 	})
 }
 
+// retryWaiting gives the client that is waiting, if any, another try.
+func (a *tlsAcceptor) retryWaiting(ln *Listener) {
+	if client := a.waiting; client != nil {
+		a.waiting = nil
+		a.handshake(ln, *client)
+	}
+}
+
+// stop ends the handshakes, begun or not.
+func (a *tlsAcceptor) stop() {
+	a.cancel()
+	if a.waiting != nil {
+		_ = unix.Close(a.waiting.fd) // never used
+		a.waiting = nil
+	}
+}
+
+// describe returns an accepted socket with its addresses.
+func (ln *Listener) describe(client accepted) connection {
+	c := connection{fd: client.fd, local: ln.addr}
+	if ln.wildcard {
+		c.local = net.TCPAddrFromAddrPort(netip.AddrPortFrom(sys.LocalIP(c.fd), ln.port))
+	}
+	if client.peer.IsValid() {
+		c.remote = net.TCPAddrFromAddrPort(client.peer)
+	} else {
+		c.remote = &net.UnixAddr{Net: "unix", Name: sys.PeerPath(c.fd)}
+	}
+	return c
+}
+
+// fileConn is net.FileConn without the further descriptor that it takes.
+type fileConn struct {
+	*os.File
+	local, remote net.Addr
+}
+
+func (c *fileConn) LocalAddr() net.Addr  { return c.local }
+func (c *fileConn) RemoteAddr() net.Addr { return c.remote }
+
 // handshake blocks until conn, wrapped by side, is ready to move onto a loop.
 func handshake(ctx context.Context, conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn,
 	config *tls.Config, timeout time.Duration,
-) (connection, error) {
+) (*tlsLayer, error) {
 	layer := &tlsLayer{wire: tlsWire{Conn: conn}}
 	layer.conn = side(&layer.wire, config)
 	err := conn.SetDeadline(time.Now().Add(timeout))
@@ -117,9 +166,7 @@ func handshake(ctx context.Context, conn net.Conn, side func(net.Conn, *tls.Conf
 		err = layer.conn.HandshakeContext(ctx)
 	}
 	if err != nil {
-		return connection{}, fmt.Errorf("TLS handshake with %v: %w", conn.RemoteAddr(), err)
+		return nil, fmt.Errorf("TLS handshake with %v: %w", conn.RemoteAddr(), err)
 	}
-	c, err := detachConn(conn)
-	c.tls = layer
-	return c, err
+	return layer, nil
 }

@@ -291,3 +291,38 @@ func TestOpenSSLClientTalksToATLSListener(t *testing.T) {
 		}
 	})
 }
+
+func TestTLSClientWaitsWhenItsHandshakeHasNoDescriptor(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	logger, log := textLogger()
+	l := newLoop(t, &evloop.Options{Logger: logger})
+	ln, err := l.ListenTLS("tcp", anyLoopbackPort, streamIdentity().Server(), echoStream)
+	must(t, err)
+	config := streamIdentity().Client()
+	config.ServerName = "127.0.0.1"
+	peer := tls.Client(dialPeer(t, ln.Addr()), config)
+	hoard := hoardDescriptors(t)
+	must(t, hoard[0].Close()) // enough to accept, and no more
+	tickUntil(t, l, func() bool { return strings.Contains(log.String(), "too many open files") })
+	settle(t, l)
+	for _, f := range hoard[1:] {
+		must(t, f.Close())
+	}
+	beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
+}
+
+func TestTLSStreamsKnowBothAddresses(t *testing.T) {
+	l := newLoop(t, nil)
+	var s *evloop.Stream
+	ln, err := l.ListenTLS("tcp", ":0", streamIdentity().Server(), func(accepted *evloop.Stream) { s = accepted })
+	must(t, err)
+	var r dialReport
+	l.DialTLS(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", ln.Addr().(*net.TCPAddr).Port), streamIdentity().Client(), r.done)
+	must(t, r.wait(t, l))
+	tickUntil(t, l, func() bool { return s != nil })
+	if peer := r.stream; s.LocalAddr().String() != peer.RemoteAddr().String() || s.RemoteAddr().String() != peer.LocalAddr().String() {
+		t.Errorf("got %v to %v, want %v to %v", s.RemoteAddr(), s.LocalAddr(), peer.LocalAddr(), peer.RemoteAddr())
+	}
+}
