@@ -6,7 +6,7 @@ import (
 )
 
 var (
-	// Falling out of the processor's caches can treble a cost; a quadratic step multiplies it by far more.
+	// Cache misses can set off the alarm too, but a quadratic step passes it a hundred times over.
 	growthSheet = &sheet{
 		title:   "Time for each unit of work, at a small size and a large one",
 		columns: []string{"small", "large"}, alarm: 4,

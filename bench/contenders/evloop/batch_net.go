@@ -153,8 +153,13 @@ func (b *batch) sockets() []int {
 	})
 }
 
+// streams has peers that have finished sending, since Close would wait a while for a silent one.
 func (b *batch) streams() {
-	fds := b.sockets()
+	fds := collect(b.n, func() int {
+		fd, peer := b.socketPair()
+		work.Check(syscall.Shutdown(peer, syscall.SHUT_WR))
+		return fd
+	})
 	b.time(func() {
 		for _, fd := range fds {
 			s := b.adopt(fd)
