@@ -166,9 +166,9 @@ func (p *Process) reaped(err error) {
 
 // windUp ends what has no use without the child, and gives the rest cmd.WaitDelay.
 func (p *Process) windUp() {
-	if s := p.Stdin; s != nil {
-		s.closeWith(nil)
-		s.abort(os.NewSyscallError("write", unix.EPIPE)) // if bytes are left
+	// Closing a PipeTo's destination closes its source, where the output may still be going.
+	if p.Stdin != nil && p.Stdin.more.sink == nil {
+		p.closeStdin()
 	}
 	for _, s := range [...]*Stream{p.Stdout, p.Stderr} {
 		if s != nil && isUnread(s) {
@@ -188,6 +188,13 @@ func (p *Process) windUp() {
 		p.delay.Reset(d)
 	}
 	p.partEnded()
+}
+
+func (p *Process) closeStdin() {
+	if s := p.Stdin; s != nil {
+		s.closeWith(nil)
+		s.abort(os.NewSyscallError("write", unix.EPIPE)) // if bytes are left
+	}
 }
 
 // cutOutput ends whatever still connects the parent to the child.
@@ -212,7 +219,10 @@ func (p *Process) cutOutput(cause error) {
 }
 
 func (p *Process) partEnded() {
-	if p.parts--; p.parts > 0 {
+	if p.parts--; p.parts == 1 {
+		p.closeStdin() // if it is open, it is all that is left
+	}
+	if p.parts > 0 {
 		return
 	}
 	if p.delay != nil {

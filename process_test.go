@@ -321,3 +321,16 @@ func TestShutdownWaitsForAChild(t *testing.T) {
 	run(t, l)
 	must(t, *result)
 }
+
+func TestConnectionPipedToAChildAndBackGetsAllItsOutput(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	p := spawn(t, l, shell("echo hello"), evloop.PipeStdin|evloop.PipeStdout)
+	s.PipeTo(t.Context(), p.Stdin, nil)
+	p.Stdout.PipeTo(t.Context(), s, nil)
+	p.Stdout.Pause() // as a slow peer would
+	p.OnExit(func(*os.ProcessState) { l.Immediate(p.Stdout.Resume) })
+	closed := reportClose(p)
+	beside(t, l, receivesAll(peer, "hello\n"))
+	must(t, closed.wait(t, l))
+}
