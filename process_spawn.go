@@ -94,8 +94,19 @@ func checkCommand(cmd *exec.Cmd, pipes Pipes) error {
 		return errors.New("evloop: PipeStdout was asked for, but cmd.Stdout is set")
 	case pipes&PipeStderr != 0 && cmd.Stderr != nil:
 		return errors.New("evloop: PipeStderr was asked for, but cmd.Stderr is set")
+	case needsLoop(cmd.Stdin) || needsLoop(cmd.Stdout) || needsLoop(cmd.Stderr):
+		return errors.New("evloop: a stream cannot be cmd.Stdin, Stdout or Stderr, which are used off the loop; ask for a pipe and use PipeTo")
 	}
 	return nil
+}
+
+// needsLoop reports whether a copier's goroutine would race with the loop for it.
+func needsLoop[T any](readerOrWriter T) bool {
+	switch any(readerOrWriter).(type) {
+	case *Stream, *taskConn:
+		return true
+	}
+	return false
 }
 
 // wiring is the descriptors made for a child that has not yet started.

@@ -334,3 +334,14 @@ func TestConnectionPipedToAChildAndBackGetsAllItsOutput(t *testing.T) {
 	beside(t, l, receivesAll(peer, "hello\n"))
 	must(t, closed.wait(t, l))
 }
+
+func TestSpawnRefusesAStreamAsACommandsReaderOrWriter(t *testing.T) {
+	l := newLoop(t, nil)
+	s, _ := overTCP(t, l)
+	in, out, errOut := shell("true"), shell("true"), shell("true")
+	in.Stdin, out.Stdout, errOut.Stderr = s.Conn(), s, s
+	for _, cmd := range []*exec.Cmd{in, out, errOut} {
+		_, err := l.Spawn(cmd, 0)
+		wantMention(t, err, "PipeTo")
+	}
+}
