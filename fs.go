@@ -3,7 +3,6 @@ package evloop
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -11,6 +10,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 // Stat describes the named file, following symbolic links, like [os.Stat].
@@ -83,7 +84,7 @@ const readStep = 8 << 20
 // readFile is os.ReadFile with a limit and a context. It makes four system calls for
 // a small file, where package os, which offers every file to its poller, makes ten.
 func readFile(ctx context.Context, name string, limit int) ([]byte, error) {
-	fd, err := uninterrupted(func() (int, error) { return unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOCTTY, 0) })
+	fd, err := sys.Retry(func() (int, error) { return unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOCTTY, 0) })
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
@@ -114,7 +115,7 @@ func readAll(ctx context.Context, fd, limit int) ([]byte, error) {
 		}
 		room := data[len(data):cap(data)]
 		room = room[:min(len(room), readStep)]
-		n, err := uninterrupted(func() (int, error) { return unix.Read(fd, room) })
+		n, err := sys.Retry(func() (int, error) { return unix.Read(fd, room) })
 		if err != nil {
 			return nil, err
 		}
@@ -124,13 +125,4 @@ func readAll(ctx context.Context, fd, limit int) ([]byte, error) {
 		}
 	}
 	return nil, fmt.Errorf("file is larger than %d bytes: %w", limit, ErrBufferFull)
-}
-
-// uninterrupted repeats a system call for as long as signals interrupt it.
-func uninterrupted(call func() (int, error)) (int, error) {
-	for {
-		if n, err := call(); !errors.Is(err, unix.EINTR) {
-			return n, err
-		}
-	}
 }

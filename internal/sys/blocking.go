@@ -41,7 +41,7 @@ func (b *Blocking) Read(p []byte) (int, error) {
 	if !b.await(unix.POLLIN, unix.O_WRONLY) || b.interrupted.Load() {
 		return 0, unix.EAGAIN
 	}
-	return retry(func() (int, error) { return syscall.Read(b.fd, p) })
+	return Retry(func() (int, error) { return syscall.Read(b.fd, p) })
 }
 
 // Write waits for room, and writes as much of p as it can without waiting again. Once
@@ -56,7 +56,7 @@ func (b *Blocking) Write(p []byte) (n int, err error) {
 			piece = piece[:min(len(piece), pipeBuf)]
 		}
 		var wrote int
-		wrote, err = retry(func() (int, error) { return syscall.Write(b.fd, piece) })
+		wrote, err = Retry(func() (int, error) { return syscall.Write(b.fd, piece) })
 		n += wrote
 	}
 	return n, err
@@ -85,7 +85,7 @@ func (b *Blocking) poll(event int16, timeout int) (ready bool) {
 		return true
 	}
 	fds := []unix.PollFd{{Fd: int32(b.fd), Events: event}, {Fd: int32(b.bell[0]), Events: unix.POLLIN}}
-	_, _ = retry(func() (int, error) { return unix.Poll(fds, timeout) }) // a failure leaves no events
+	_, _ = Retry(func() (int, error) { return unix.Poll(fds, timeout) }) // a failure leaves no events
 	if fds[0].Revents&unix.POLLNVAL != 0 {
 		return b.selectDevice(event, timeout != 0)
 	}
@@ -108,7 +108,7 @@ func (b *Blocking) selectDevice(event int16, wait bool) (ready bool) {
 	if wait {
 		spell.Usec = 100_000
 	}
-	n, err := retry(func() (int, error) { return unix.Select(b.fd+1, &read, &write, nil, &spell) })
+	n, err := Retry(func() (int, error) { return unix.Select(b.fd+1, &read, &write, nil, &spell) })
 	return n > 0 || err != nil
 }
 

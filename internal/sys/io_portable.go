@@ -16,7 +16,7 @@ import (
 
 // Read reads into p, which is not empty. It returns 0 and nil at the end.
 func Read(fd int, _ bool, p []byte) (int, error) {
-	return retry(func() (int, error) { return syscall.Read(fd, p) })
+	return Retry(func() (int, error) { return syscall.Read(fd, p) })
 }
 
 // Write writes the slices, of which none is empty, in one call.
@@ -24,7 +24,7 @@ func Write(fd int, _ bool, vec [][]byte) (int, error) {
 	const most = 1 << 30 // macOS refuses a total above 2^31
 	last := &vec[len(vec)-1]
 	*last = (*last)[:min(len(*last), most)]
-	n, err := retry(func() (int, error) {
+	n, err := Retry(func() (int, error) {
 		if len(vec) == 1 {
 			return syscall.Write(fd, vec[0])
 		}

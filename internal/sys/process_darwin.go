@@ -30,6 +30,6 @@ func awaitExit(pid int) (exited bool) {
 	if _, err := unix.Kevent(kq, events, nil, nil); err != nil {
 		return errors.Is(err, unix.ESRCH) // it is exiting, or a zombie already
 	}
-	n, _ := retry(func() (int, error) { return unix.Kevent(kq, nil, events, nil) }) // 0 on failure
+	n, _ := Retry(func() (int, error) { return unix.Kevent(kq, nil, events, nil) }) // 0 on failure
 	return n > 0
 }

@@ -19,7 +19,7 @@ func ExitDescriptor(p *os.Process) (fd int, ok bool) {
 
 // AwaitExit blocks until a child has exited. It does not reap it, so the pid stays taken.
 func AwaitExit(pid int) {
-	_, _ = retry(func() (int, error) { // a failure means that there is no child to wait for
+	_, _ = Retry(func() (int, error) { // a failure means that there is no child to wait for
 		return 0, unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 	})
 }

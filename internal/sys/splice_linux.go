@@ -31,7 +31,7 @@ func (r *Relay) Close() {
 }
 
 func splice(from, to, n int) (int, error) {
-	return retry(func() (int, error) {
+	return Retry(func() (int, error) {
 		moved, err := unix.Splice(from, nil, to, nil, n, unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
 		return int(moved), err //nolint:unconvert // an int64 on 64-bit systems
 	})

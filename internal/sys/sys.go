@@ -1,5 +1,5 @@
-// Package sys is the system calls behind streams and UDP, with the differences between
-// Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
+// Package sys is the system calls behind streams, UDP and processes, with the differences
+// between Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
 // EINTR, and the calls that move bytes return bare errno values.
 package sys
 
@@ -98,8 +98,8 @@ func addr6(ip [16]byte, zone uint32) netip.Addr {
 	return addr
 }
 
-// retry calls call until it is not interrupted.
-func retry(call func() (int, error)) (int, error) {
+// Retry calls call until it is not interrupted. The count is never negative.
+func Retry(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return max(n, 0), err
