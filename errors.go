@@ -56,6 +56,13 @@ func newPanicError(recovered any) *PanicError {
 	return &PanicError{Value: recovered, Stack: debug.Stack()}
 }
 
+// noteLoss has a Close in progress return the first loss of written data.
+func (l *Loop) noteLoss(format string, args ...any) {
+	if l.stage == stageClosing && l.teardown.dropped == nil {
+		l.teardown.dropped = fmt.Errorf(format, args...)
+	}
+}
+
 // require panics unless the argument called what was given to the function called where.
 func require(given bool, where, what string) {
 	if !given {

@@ -73,9 +73,7 @@ func (l *Loop) logFileLoss(name string, err error) {
 		return
 	}
 	l.logger().Error("evloop: writing a file failed", "file", name, "error", err)
-	if l.stage == stageClosing && l.teardown.dropped == nil {
-		l.teardown.dropped = fmt.Errorf("evloop: writing %s: %w", name, err)
-	}
+	l.noteLoss("evloop: writing %s: %w", name, err)
 }
 
 // readStep bounds one read, so that a large file notices its context.

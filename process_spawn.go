@@ -256,7 +256,7 @@ func (u unreadOutput) keep(kept []byte) int {
 	}
 	// Closing the pipe would kill the child, so a duplicate takes the rest. Without a
 	// descriptor to spare, the child does get SIGPIPE.
-	if fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+	if fd, err := sys.DupFD(int(s.fd)); err == nil {
 		drain := l.newStream(fd, writeShut|writeEnded)
 		drain.Unref()
 		drain.OnData(func(p []byte) int { return len(p) })

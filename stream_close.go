@@ -2,7 +2,6 @@ package evloop
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"time"
 
@@ -192,8 +191,8 @@ func (s *Stream) abort(cause error) {
 		sys.ResetOnClose(int(s.fd))
 	}
 	lost := dropped > 0 || s.is(sendingFile)
-	if lost && l.stage == stageClosing && l.teardown.dropped == nil {
-		l.teardown.dropped = fmt.Errorf("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
+	if lost {
+		l.noteLoss("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
 	}
 	if lost && s.onClose == nil {
 		l.logger().Warn("evloop: stream dropped written bytes", "remote", s.RemoteAddr(), "bytes", dropped, "error", cause)

@@ -85,10 +85,10 @@ type tlsAcceptor struct {
 func (a *tlsAcceptor) handshake(ln *Listener, client accepted) {
 	// The runtime's poller lets go of a descriptor only by closing it, so it gets a
 	// duplicate. That is made first, while the client can still be left to wait.
-	dup, err := unix.FcntlInt(uintptr(client.fd), unix.F_DUPFD_CLOEXEC, 0)
+	dup, err := sys.DupFD(client.fd)
 	if err != nil {
 		a.waiting = new(client)
-		ln.backOff(os.NewSyscallError("fcntl", err))
+		ln.backOff(err)
 		return
 	}
 	l, c := ln.loop, ln.describe(client)

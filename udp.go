@@ -157,8 +157,8 @@ func (u *UDP) abort(cause error) {
 		return
 	}
 	l := u.loop
-	if n := u.queue.Len(); n > 0 && l.stage == stageClosing && l.teardown.dropped == nil {
-		l.teardown.dropped = fmt.Errorf("evloop: Close dropped datagrams (%d on the first such socket): %w", n, cause)
+	if n := u.queue.Len(); n > 0 {
+		l.noteLoss("evloop: Close dropped datagrams (%d on the first such socket): %w", n, cause)
 	}
 	for u.queue.Len() > 0 {
 		u.dequeue().complete(cause)

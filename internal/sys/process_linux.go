@@ -13,7 +13,7 @@ func ExitDescriptor(p *os.Process) (fd int, ok bool) {
 		return -1, false
 	}
 	var dupErr error
-	err := p.WithHandle(func(pidfd uintptr) { fd, dupErr = unix.FcntlInt(pidfd, unix.F_DUPFD_CLOEXEC, 0) })
+	err := p.WithHandle(func(pidfd uintptr) { fd, dupErr = DupFD(int(pidfd)) })
 	return fd, err == nil && dupErr == nil
 }
 

@@ -22,10 +22,16 @@ func Dup(c syscall.Conn) (fd int, err error) {
 	if err != nil {
 		return -1, err
 	}
-	if cerr := raw.Control(func(from uintptr) { fd, err = unix.FcntlInt(from, unix.F_DUPFD_CLOEXEC, 0) }); cerr != nil {
+	if cerr := raw.Control(func(from uintptr) { fd, err = DupFD(int(from)) }); cerr != nil {
 		return -1, cerr
 	}
-	return fd, os.NewSyscallError("fcntl", err)
+	return fd, err
+}
+
+// DupFD returns a close-on-exec duplicate of fd.
+func DupFD(fd int) (int, error) {
+	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	return dup, os.NewSyscallError("fcntl", err)
 }
 
 // Tune gives a TCP socket the options that package net does. Failures are ignored:
