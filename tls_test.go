@@ -292,10 +292,9 @@ func TestOpenSSLClientTalksToATLSListener(t *testing.T) {
 	})
 }
 
-func TestTLSClientWaitsWhenItsHandshakeHasNoDescriptor(t *testing.T) {
-	if !inOwnProcess(t) {
-		return
-	}
+// starvedTLSClient returns a client that was accepted with the process's last
+// descriptor, and calls meanwhile before there are more.
+func starvedTLSClient(t *testing.T, meanwhile func(*evloop.Listener)) (*evloop.Loop, *tls.Conn) {
 	logger, log := textLogger()
 	l := newLoop(t, &evloop.Options{Logger: logger})
 	ln, err := l.ListenTLS("tcp", anyLoopbackPort, streamIdentity().Server(), echoStream)
@@ -304,13 +303,28 @@ func TestTLSClientWaitsWhenItsHandshakeHasNoDescriptor(t *testing.T) {
 	config.ServerName = "127.0.0.1"
 	peer := tls.Client(dialPeer(t, ln.Addr()), config)
 	hoard := hoardDescriptors(t)
-	must(t, hoard[0].Close()) // enough to accept, and no more
+	must(t, hoard[0].Close())
 	tickUntil(t, l, func() bool { return strings.Contains(log.String(), "too many open files") })
 	settle(t, l)
+	meanwhile(ln)
 	for _, f := range hoard[1:] {
 		must(t, f.Close())
 	}
-	beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
+	return l, peer
+}
+
+func TestTLSClientWaitsWhenItsHandshakeHasNoDescriptor(t *testing.T) {
+	if inOwnProcess(t) {
+		l, peer := starvedTLSClient(t, func(*evloop.Listener) {})
+		beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
+	}
+}
+
+func TestClosingATLSListenerDropsTheClientThatWaits(t *testing.T) {
+	if inOwnProcess(t) {
+		_, peer := starvedTLSClient(t, func(ln *evloop.Listener) { must(t, ln.Close()) })
+		must(t, receivesAll(peer.NetConn(), "")())
+	}
 }
 
 func TestTLSStreamsKnowBothAddresses(t *testing.T) {
