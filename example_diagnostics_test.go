@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/evloop/evloop"
@@ -19,10 +20,7 @@ func ExampleStats() {
 
 	loop.AfterFunc(time.Hour, func() {})
 	for range 5 {
-		evloop.Submit(context.Background(), loop, func(ctx context.Context) (int, error) {
-			<-ctx.Done()
-			return 0, ctx.Err()
-		}, nil)
+		evloop.Submit(context.Background(), loop, untilCancelled, nil)
 	}
 
 	stats := loop.Stats()
@@ -105,4 +103,116 @@ func ExampleLoop_WhyAlive() {
 		fmt.Println(reason.Kind, path.Base(reason.Func.Name))
 	}
 	// Output: timer evloop_test.heartbeat
+}
+
+// A hold is named after the function that took it.
+func ExampleReason() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	release := loop.Hold()
+	reason := loop.WhyAlive()[0]
+	fmt.Println(reason.Kind, path.Base(reason.Func.Name))
+	release()
+	fmt.Println(loop.WhyAlive())
+	// Output:
+	// hold evloop_test.ExampleReason
+	// []
+}
+
+func ExampleFunc() {
+	loop, err := evloop.New(&evloop.Options{Tracer: &evloop.Tracer{
+		OnCallback: func(_ evloop.Phase, fn evloop.Func) (end func()) {
+			fmt.Println(path.Base(fn.Name), "in", path.Base(fn.File))
+			return nil
+		},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.Immediate(heartbeat)
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: evloop_test.heartbeat in example_diagnostics_test.go
+}
+
+func ExamplePhase() {
+	for phase := evloop.PhasePending; phase <= evloop.PhaseTimers; phase++ {
+		fmt.Println(phase)
+	}
+	// Output:
+	// pending
+	// idle
+	// prepare
+	// poll
+	// check
+	// close
+	// timers
+}
+
+// The report says where the callback is stuck, while it still is.
+func ExampleStall() {
+	stalls := make(chan evloop.Stall, 8)
+	loop, err := evloop.New(&evloop.Options{Watchdog: &evloop.Watchdog{
+		Threshold: 10 * time.Millisecond,
+		OnStall:   func(s evloop.Stall) { stalls <- s },
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.Immediate(func() {
+		stall := <-stalls // a callback should never wait
+		fmt.Println(stall.Phase, strings.Contains(stall.Stack, "ExampleStall"))
+	})
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: check true
+}
+
+func ExampleJobStats() {
+	loop, err := evloop.New(&evloop.Options{Pool: evloop.NewPool(&evloop.PoolOptions{Size: 1})})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	for range 3 {
+		evloop.Submit(context.Background(), loop, untilCancelled, nil)
+	}
+	jobs := loop.Stats().Pool.Blocking
+	fmt.Printf("%d slot; %d jobs found it taken\n", jobs.Slots, jobs.Waited)
+	// Output: 1 slot; 2 jobs found it taken
+}
+
+// Each kind of job has its own slots.
+func ExamplePoolStats() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	evloop.Compute(context.Background(), loop, func(context.Context) (evloop.PoolStats, error) {
+		return loop.Stats().Pool, nil // any goroutine may ask
+	}, func(pool evloop.PoolStats, _ error) {
+		fmt.Println(pool.Blocking.Running, "blocking,", pool.Compute.Running, "computing")
+	})
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: 0 blocking, 1 computing
+}
+
+func untilCancelled(ctx context.Context) (int, error) {
+	<-ctx.Done()
+	return 0, ctx.Err()
 }

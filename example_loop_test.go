@@ -245,3 +245,90 @@ func ExamplePool() {
 	// job 1 ok
 	// job 2 ok
 }
+
+// Under virtual time a day passes at once.
+func ExampleOptions() {
+	loop, err := evloop.New(&evloop.Options{VirtualTime: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	began := loop.Now()
+	loop.AfterFunc(24*time.Hour, func() { fmt.Println(loop.Now().Sub(began)) })
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: 24h0m0s
+}
+
+// Every kind of handle is unreferenced and closed in the same way.
+func ExampleHandle() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	for _, h := range []evloop.Handle{loop.Every(time.Hour, func() {}), loop.NewCheck(func() {})} {
+		h.Unref() // it no longer keeps the loop alive
+		h.OnClose(func(err error) { fmt.Printf("%T closed: %v\n", h, err) })
+		loop.Immediate(func() { h.Close() })
+	}
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// *evloop.Hook closed: <nil>
+	// *evloop.Timer closed: <nil>
+}
+
+func ExampleEvents() {
+	events := evloop.Readable | evloop.Writable
+	fmt.Println(events)
+	fmt.Println(events &^ evloop.Writable) // what to watch once there is nothing left to write
+	// Output:
+	// Readable|Writable
+	// Readable
+}
+
+func ExamplePanicError() {
+	loop, err := evloop.New(&evloop.Options{
+		OnPanic: func(err *evloop.PanicError) { fmt.Println("recovered:", err.Value) },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.Immediate(func() { panic("oops") })
+	loop.Immediate(func() { fmt.Println("the loop carries on") })
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// recovered: oops
+	// the loop carries on
+}
+
+// One job runs, one waits, and the third is refused.
+func ExamplePoolOptions() {
+	pool := evloop.NewPool(&evloop.PoolOptions{Size: 1, Queue: 1})
+	loop, err := evloop.New(&evloop.Options{Pool: pool})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	ctx := context.Background()
+	evloop.Submit(ctx, loop, untilCancelled, nil)
+	evloop.Submit(ctx, loop, untilCancelled, nil)
+	evloop.Submit(ctx, loop, untilCancelled, func(_ int, err error) {
+		fmt.Println(err)
+		loop.Stop()
+	})
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: evloop: queue is full
+}

@@ -176,3 +176,31 @@ func ExampleGroup() {
 	// hello from loop 0
 	// <nil>
 }
+
+// A loop that dies of a panic is reported and replaced.
+func ExampleGroupOptions() {
+	group, err := evloop.NewGroup(&evloop.GroupOptions{
+		Loops:   1,
+		OnCrash: func(id int, _ error) { fmt.Println("loop", id, "crashed") },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	starts := 0
+	err = group.Start(func(loop *evloop.Loop, id int) error {
+		fmt.Println("loop", id, "starts")
+		if starts++; starts == 1 {
+			loop.Immediate(func() { panic("oops") })
+		}
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(group.Wait())
+	// Output:
+	// loop 0 starts
+	// loop 0 crashed
+	// loop 0 starts
+	// <nil>
+}
