@@ -11,8 +11,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/evloop/evloop"
 )
@@ -50,7 +52,17 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 		must(t, err)
 		return ln.Addr()
 	}
-	return map[string]func(end){
+	probes := map[string]func(end){
+		"Call":       func(done end) { callFromOutside(t, l, done) },
+		"NextTick":   func(done end) { l.NextTick(func() { done(nil) }) },
+		"Microtask":  func(done end) { l.Microtask(func() { done(nil) }) },
+		"Every":      func(done end) { l.Every(time.Millisecond, func() { done(nil) }) },
+		"NewPrepare": func(done end) { l.NewPrepare(func() { done(nil) }) },
+		"NewIdle": func(done end) {
+			var idle *evloop.Hook
+			idle = l.NewIdle(func() { done(idle.Close()) })
+		},
+		"Async":     func(done end) { l.Async(ctx, func(task *evloop.Task) error { return task.Sleep(0) }, done) },
 		"Post":      func(done end) { must(t, l.Post(func() { done(nil) })) },
 		"Immediate": func(done end) { l.Immediate(func() { done(nil) }) },
 		"NewCheck":  func(done end) { l.NewCheck(func() { done(nil) }) },
@@ -124,6 +136,15 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 			must(t, doomed.Close())
 		},
 	}
+	maps.Copy(probes, socketProbes(t, l))
+	maps.Copy(probes, processProbes(t, l))
+	return probes
+}
+
+func callFromOutside(t *testing.T, l *evloop.Loop, done func(error)) {
+	var caller sync.WaitGroup
+	t.Cleanup(caller.Wait)
+	caller.Go(func() { _ = l.Call(t.Context(), func() { done(nil) }) }) // a failure leaves the probe unfinished
 }
 
 func TestCallsRunWhereTheManualSays(t *testing.T) {
