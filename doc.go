@@ -37,6 +37,13 @@
 //
 // A nil callback, other than a request's done, panics at the call.
 //
+// # Where to start
+//
+// [Loop.AfterFunc] sets a timer, [Loop.Listen] and [Loop.Dial] give a [Stream], and
+// [Submit], [Compute] and [Go] take work that would block the loop. [Loop.Async] runs
+// code that reads from top to bottom as a [Task]. The manual is in the module's docs
+// directory.
+//
 // # Platforms
 //
 // Linux uses epoll. macOS uses kqueue; that back end is cross-compiled and tested
