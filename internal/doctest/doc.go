@@ -1,0 +1,9 @@
+// Package doctest holds the manual to the code. It has only tests.
+//
+// A plain go test compiles the Go snippets in every Markdown file, follows the relative links, and looks for an
+// Example of each public type. With -slow it also runs every example program, and installs the module as a user would:
+//
+//	go test ./internal/doctest -slow
+//
+// A snippet is a whole file, or top-level declarations whose imports are evloop, x/sys/unix or the standard library.
+package doctest
