@@ -1,7 +1,8 @@
 // Package doctest holds the manual to the code. It has only tests.
 //
-// A plain go test compiles the Go snippets in every Markdown file, follows the relative links, and looks for an
-// Example of each public type. With -slow it also runs every example program, and installs the module as a user would:
+// A plain go test runs the README's program, follows the relative links of every Markdown file, and looks for an
+// Example of each public type. With -slow it also compiles every Go snippet, runs every example program, and installs
+// the module as a user would:
 //
 //	go test ./internal/doctest -slow
 //

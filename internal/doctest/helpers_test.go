@@ -14,7 +14,7 @@ import (
 
 const module = "github.com/evloop/evloop"
 
-var slow = flag.Bool("slow", false, "also run every example program, and install the module")
+var slow = flag.Bool("slow", false, "also compile the snippets, run every example program, and install the module")
 
 func must(t *testing.T, err error) {
 	t.Helper()

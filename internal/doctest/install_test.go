@@ -31,6 +31,7 @@ func release(t *testing.T) string {
 // dependencyProxy returns the URL of a module proxy that has the one dependency and nothing else.
 func dependencyProxy(t *testing.T) string {
 	dir := t.TempDir()
+	shell{t: t}.run("go", "mod", "download", dependency)
 	// go.mod's copy in the module cache lies beside the version's other files.
 	mod := shell{t: t}.run("go", "list", "-m", "-f", "{{.GoMod}}", dependency)
 	stem := strings.TrimSuffix(mod, ".mod\n")

@@ -108,6 +108,7 @@ func goWith(t *testing.T, verb string, sources ...string) (output string) {
 }
 
 func TestSnippetsCompile(t *testing.T) {
+	needSlow(t)
 	packages := importable(t)
 	var sources []string
 	for _, page := range filesNamed(t, inRoot(t, "."), "*.md") {
