@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // poller is the kqueue back end. Go's network poller cannot watch a kqueue, so a
@@ -30,6 +32,9 @@ const (
 )
 
 func (p *poller) open() (err error) {
+	if errno := fault.Errno(fault.Open); errno != 0 {
+		return os.NewSyscallError("kqueue", errno)
+	}
 	if p.kq, err = sysKqueue(); err != nil {
 		return os.NewSyscallError("kqueue", err)
 	}
@@ -131,6 +136,9 @@ func interrupted(err error) bool {
 }
 
 func (p *poller) fetch(timeout *unix.Timespec) ([]readiness, error) {
+	if errno := fault.Errno(fault.Poll); errno != 0 {
+		return nil, os.NewSyscallError("kevent", errno)
+	}
 	n, err := sysKevent(p.kq, nil, p.events[:], timeout)
 	if err != nil {
 		return nil, os.NewSyscallError("kevent", err)

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // poller is the epoll back end. It never blocks in epoll_wait. It parks the loop's
@@ -51,6 +53,9 @@ func (p *poller) open() (err error) {
 }
 
 func (p *poller) openTimer() (err error) {
+	if errno := fault.Errno(fault.Open); errno != 0 {
+		return os.NewSyscallError("timerfd_create", errno)
+	}
 	if p.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
 		return os.NewSyscallError("timerfd_create", err)
 	}
@@ -88,8 +93,11 @@ func (p *poller) poll() ([]readiness, error) {
 func (p *poller) fetch() bool {
 	p.ready = p.ready[:0]
 	// With a zero timeout the call cannot block, so the scheduler need not be told.
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll),
-		uintptr(unsafe.Pointer(&p.events[0])), pollBatch, 0, 0, 0)
+	n, errno := uintptr(0), fault.Errno(fault.Poll)
+	if errno == 0 {
+		n, _, errno = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll),
+			uintptr(unsafe.Pointer(&p.events[0])), pollBatch, 0, 0, 0)
+	}
 	if errno != 0 {
 		if errno != unix.EINTR {
 			p.err = os.NewSyscallError("epoll_wait", errno)

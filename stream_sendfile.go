@@ -12,6 +12,7 @@ import (
 
 	"github.com/evloop/evloop/internal/buffer"
 	"github.com/evloop/evloop/internal/queue"
+	"github.com/evloop/evloop/internal/sys"
 )
 
 const (
@@ -245,9 +246,8 @@ func (step *fileStep) callWork() {
 
 func (step *fileStep) sendFrom(fd uintptr) {
 	for step.moved < step.want && step.err == nil {
-		off := step.off + step.moved // only Linux advances it
-		n, err := unix.Sendfile(step.socket, int(fd), &off, int(step.want-step.moved))
-		step.moved += int64(max(n, 0)) // macOS can give a count together with an error
+		n, err := sys.SendFile(step.socket, int(fd), step.off+step.moved, int(step.want-step.moved))
+		step.moved += int64(n)
 		if n == 0 && err == nil {
 			step.err = io.EOF
 		} else if !errors.Is(err, unix.EINTR) {

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // Batcher moves datagrams, here with one system call a batch. The zero value is ready.
@@ -38,7 +40,7 @@ func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
 	for i, d := range batch {
 		b.describe(i, d.Data, b.names[i].set(d.To))
 	}
-	n, err = raw(unix.SYS_SENDMMSG, fd, unsafe.Pointer(&b.headers), len(batch), sendFlags)
+	n, err = raw(unix.SYS_SENDMMSG, fd, unsafe.Pointer(&b.headers), fault.Size(fault.Send, len(batch)), sendFlags)
 	clear(b.iov[:len(batch)])
 	return n, err
 }

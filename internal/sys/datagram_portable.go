@@ -2,7 +2,11 @@
 
 package sys
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
+)
 
 // Batcher moves datagrams, here with a system call each. The zero value is ready.
 type Batcher struct {
@@ -15,7 +19,7 @@ func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 	for ; n < len(batch); n++ {
 		d := &batch[n]
 		var from unix.Sockaddr
-		size, err := Retry(func() (size int, err error) {
+		size, err := try(fault.Receive, func() (size int, err error) {
 			size, from, err = unix.Recvfrom(fd, d.Data[:cap(d.Data)], 0)
 			return size, err
 		})
@@ -30,7 +34,7 @@ func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 // Send sends the first n datagrams. An error is why the next was not sent.
 func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
 	for n, d := range batch {
-		if _, err := Retry(func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.To)) }); err != nil {
+		if _, err := try(fault.Send, func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.To)) }); err != nil {
 			return n, err
 		}
 	}

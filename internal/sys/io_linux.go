@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // None of these calls can block, so they are made raw, without telling the
@@ -25,6 +27,7 @@ func Read(fd int, socket bool, p []byte) (int, error) {
 
 // Write writes the slices, of which none is empty, in one call.
 func Write(fd int, socket bool, vec [][]byte) (int, error) {
+	vec = shorten(vec)
 	if p := vec[0]; len(vec) == 1 && socket {
 		return raw(unix.SYS_SENDTO, fd, unsafe.Pointer(&p[0]), len(p), sendFlags)
 	}
@@ -43,7 +46,10 @@ func Write(fd int, socket bool, vec [][]byte) (int, error) {
 
 func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	for {
-		n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
+		n, errno := uintptr(0), fault.Errno(kindOf(trap))
+		if errno == 0 {
+			n, _, errno = unix.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
+		}
 		if errno == 0 {
 			return int(n), nil
 		} else if errno != unix.EINTR {
@@ -52,8 +58,23 @@ func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	}
 }
 
+func kindOf(trap uintptr) fault.Call {
+	switch trap {
+	case unix.SYS_READ, unix.SYS_RECVFROM:
+		return fault.Read
+	case unix.SYS_RECVMMSG:
+		return fault.Receive
+	case unix.SYS_SENDMMSG:
+		return fault.Send
+	}
+	return fault.Write
+}
+
 // Accept returns a non-blocking connection and, for TCP, its peer.
 func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+	if errno := fault.Errno(fault.Accept); errno != 0 {
+		return -1, peer, errno
+	}
 	var sa unix.RawSockaddrAny
 	size := uint32(unix.SizeofSockaddrAny)
 	n, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),

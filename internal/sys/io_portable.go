@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // These are the calls that macOS has. The model's builds use them so that they run
@@ -16,15 +18,16 @@ import (
 
 // Read reads into p, which is not empty. It returns 0 and nil at the end.
 func Read(fd int, _ bool, p []byte) (int, error) {
-	return Retry(func() (int, error) { return syscall.Read(fd, p) })
+	return try(fault.Read, func() (int, error) { return syscall.Read(fd, p) })
 }
 
 // Write writes the slices, of which none is empty, in one call.
 func Write(fd int, _ bool, vec [][]byte) (int, error) {
 	const most = 1 << 30 // macOS refuses a total above 2^31
+	vec = shorten(vec)
 	last := &vec[len(vec)-1]
 	*last = (*last)[:min(len(*last), most)]
-	n, err := Retry(func() (int, error) {
+	n, err := try(fault.Write, func() (int, error) {
 		if len(vec) == 1 {
 			return syscall.Write(fd, vec[0])
 		}
@@ -38,6 +41,9 @@ func Write(fd int, _ bool, vec [][]byte) (int, error) {
 
 // Accept returns a non-blocking connection and, for TCP, its peer.
 func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+	if errno := fault.Errno(fault.Accept); errno != 0 {
+		return -1, peer, errno
+	}
 	// Without accept4, only the lock keeps a child from inheriting the descriptor.
 	syscall.ForkLock.RLock()
 	fd, sa, err := unix.Accept(listener)

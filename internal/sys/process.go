@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // Pipe returns the reading and the writing end of a pipe, blocking and close-on-exec.
@@ -21,6 +23,9 @@ func SocketPair() ([2]int, error) {
 }
 
 func pair(name string, open func() ([2]int, error)) ([2]int, error) {
+	if errno := fault.Errno(fault.Open); errno != 0 {
+		return [2]int{}, os.NewSyscallError(name, errno)
+	}
 	// macOS cannot set the flag at once, so the lock keeps a child from inheriting them.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()

@@ -1,6 +1,10 @@
 package sys
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
+)
 
 // A Relay is a pipe through which bytes pass between descriptors without being
 // copied to the process.
@@ -9,7 +13,7 @@ type Relay struct{ r, w int }
 // NewRelay returns a relay that holds up to size bytes.
 func NewRelay(size int) (*Relay, error) {
 	var fds [2]int
-	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+	if _, err := try(fault.Open, func() (int, error) { return 0, unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) }); err != nil {
 		return nil, err
 	}
 	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, size) // a smaller pipe only moves less at a time
@@ -17,10 +21,10 @@ func NewRelay(size int) (*Relay, error) {
 }
 
 // Fill moves up to n bytes from fd into the relay. It returns 0 and nil at the end.
-func (r *Relay) Fill(fd, n int) (int, error) { return splice(fd, r.w, n) }
+func (r *Relay) Fill(fd, n int) (int, error) { return splice(fault.SpliceIn, fd, r.w, n) }
 
 // Drain moves up to n bytes from the relay to fd.
-func (r *Relay) Drain(fd, n int) (int, error) { return splice(r.r, fd, n) }
+func (r *Relay) Drain(fd, n int) (int, error) { return splice(fault.SpliceOut, r.r, fd, n) }
 
 // Read copies bytes out of the relay.
 func (r *Relay) Read(p []byte) (int, error) { return Read(r.r, false, p) }
@@ -30,9 +34,9 @@ func (r *Relay) Close() {
 	_, _ = unix.Close(r.r), unix.Close(r.w) // closing a pipe cannot fail
 }
 
-func splice(from, to, n int) (int, error) {
-	return Retry(func() (int, error) {
-		moved, err := unix.Splice(from, nil, to, nil, n, unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
+func splice(kind fault.Call, from, to, n int) (int, error) {
+	return try(kind, func() (int, error) {
+		moved, err := unix.Splice(from, nil, to, nil, fault.Size(kind, n), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
 		return int(moved), err //nolint:unconvert // an int64 on 64-bit systems
 	})
 }

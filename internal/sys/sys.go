@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // MaxVec is the most slices that one write takes.
@@ -30,8 +32,21 @@ func Dup(c syscall.Conn) (fd int, err error) {
 
 // DupFD returns a close-on-exec duplicate of fd.
 func DupFD(fd int) (int, error) {
+	if errno := fault.Errno(fault.Open); errno != 0 {
+		return -1, os.NewSyscallError("fcntl", errno)
+	}
 	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	return dup, os.NewSyscallError("fcntl", err)
+}
+
+// SendFile sends up to n bytes of file, from off. It does not retry, because macOS can
+// give a count together with any error. It returns 0 and nil at the file's end.
+func SendFile(socket, file int, off int64, n int) (int, error) {
+	if errno := fault.Errno(fault.SendFile); errno != 0 {
+		return 0, errno
+	}
+	n, err := unix.Sendfile(socket, file, &off, fault.Size(fault.SendFile, n))
+	return max(n, 0), err
 }
 
 // Tune gives a TCP socket the options that package net does. Failures are ignored:
@@ -102,6 +117,36 @@ func addr6(ip [16]byte, zone uint32) netip.Addr {
 		return addr.WithZone(strconv.FormatUint(uint64(zone), 10))
 	}
 	return addr
+}
+
+// shorten cuts vec to the size that an injected fault allows.
+func shorten(vec [][]byte) [][]byte {
+	if !fault.Enabled {
+		return vec
+	}
+	total := 0
+	for _, p := range vec {
+		total += len(p)
+	}
+	var short [][]byte
+	for left := fault.Size(fault.Write, total); left > 0; vec = vec[1:] {
+		p := vec[0][:min(len(vec[0]), left)]
+		short, left = append(short, p), left-len(p)
+	}
+	return short
+}
+
+// try is Retry for a call into which faults can be injected.
+func try(kind fault.Call, call func() (int, error)) (int, error) {
+	if !fault.Enabled {
+		return Retry(call)
+	}
+	return Retry(func() (int, error) {
+		if errno := fault.Errno(kind); errno != 0 {
+			return 0, errno
+		}
+		return call()
+	})
 }
 
 // Retry calls call until it is not interrupted. The count is never negative.
