@@ -98,10 +98,10 @@ func (p *poller) fetch() bool {
 		n, _, errno = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll),
 			uintptr(unsafe.Pointer(&p.events[0])), pollBatch, 0, 0, 0)
 	}
-	if errno != 0 {
-		if errno != unix.EINTR {
-			p.err = os.NewSyscallError("epoll_wait", errno)
-		}
+	if errno == unix.EINTR {
+		return p.fetch() // it must not pass for "nothing is ready", on which a virtual clock would jump
+	} else if errno != 0 {
+		p.err = os.NewSyscallError("epoll_wait", errno)
 		return true
 	}
 	for i := range n {
