@@ -86,6 +86,7 @@ type streamExtras struct {
 	sink       *pipe // the pipe that writes it
 	idle       *idleTimeout
 	linger     *linger
+	shortage   *shortage
 	closeCause error
 	onRelease  func(cause error) // tells the stream's maker, while the descriptor is still open
 	follower   streamFollower
@@ -198,8 +199,14 @@ func (s *Stream) stopIdleTimeout() {
 }
 
 func (s *Stream) progress() {
-	if s.more != nil && s.more.idle != nil {
-		s.more.idle.timer.Reset(s.more.idle.after)
+	if s.more != nil {
+		s.more.progress()
+	}
+}
+
+func (x *streamExtras) progress() {
+	if x.shortage.progress(); x.idle != nil {
+		x.idle.timer.Reset(x.idle.after)
 	}
 }
 
@@ -247,11 +254,27 @@ func (s *Stream) updateInterest() {
 	if s.is(blocked | fileBlocked) {
 		want |= Writable
 	}
+	if s.more != nil {
+		want = s.more.shortage.allow(want)
+	}
 	if s.is(offLoop) {
 		s.more.blocking.setInterest(want)
 	} else if err := s.loop.setInterest(int(s.fd), want); err != nil {
 		s.abort(err)
 	}
+}
+
+// awaitBuffers stops polling one direction for a while. See shortage.
+func (s *Stream) awaitBuffers(direction Events) {
+	if s.closed {
+		return
+	}
+	x := s.extras()
+	if x.shortage == nil {
+		x.shortage = s.loop.newShortage(s.updateInterest)
+	}
+	x.shortage.mute(direction)
+	s.updateInterest()
 }
 
 func (s *Stream) updateActive() {
@@ -284,7 +307,7 @@ func (s *Stream) fail(op string, err error) {
 	s.abort(err)
 }
 
-// wouldBlock reports whether err only means "not now".
+// wouldBlock reports whether err only means "not now". See also outOfBuffers.
 func wouldBlock(err error) bool {
 	return err != nil && (errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS))
 }

@@ -241,6 +241,7 @@ func (s *Stream) release(cause error) {
 	if x.linger != nil {
 		x.linger.timer.Stop()
 	}
+	x.shortage.stop()
 	s.stopIdleTimeout()
 	s.updateDelivery()
 	s.completeFlushes(cmp.Or(cause, ErrClosed))

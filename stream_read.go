@@ -167,7 +167,9 @@ func (s *Stream) noteRead(n int, err error) bool {
 		err = sys.LostPeer(int(s.fd)) // a reset is reported once, and sendfile may have been told
 	}
 	if err != nil {
-		if !wouldBlock(err) {
+		if outOfBuffers(err) {
+			s.awaitBuffers(Readable)
+		} else if !wouldBlock(err) {
 			s.fail("read", err)
 		}
 		return false

@@ -270,8 +270,11 @@ func (step *fileStep) callDone() {
 	switch {
 	case s.closed:
 	case wouldBlock(err) && step.buf == nil:
-		s.state |= fileBlocked
-		s.updateInterest()
+		if s.state |= fileBlocked; outOfBuffers(err) {
+			s.awaitBuffers(Writable)
+		} else {
+			s.updateInterest()
+		}
 	case err == nil:
 		s.advanceFiles()
 	case errors.Is(err, io.EOF) && send.toEnd:

@@ -186,6 +186,9 @@ func (s *Stream) send(p []byte) {
 	if held && !s.aboveHighWater() {
 		s.relieve()
 	}
+	if outOfBuffers(err) {
+		s.awaitBuffers(Writable)
+	}
 }
 
 // noteSent does what follows from the kernel taking n bytes.

@@ -3,7 +3,6 @@ package evloop
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -26,6 +25,7 @@ type UDP struct {
 	local, remote netip.AddrPort
 	closing       bool // Close was called, or the socket has closed
 	faults        complaints
+	shortage      *shortage
 
 	udpReceiver
 	udpSender
@@ -168,6 +168,7 @@ func (u *UDP) abort(cause error) {
 	_ = unix.Close(u.fd) // a UDP socket has no error left to report
 	u.finish(cause)
 	u.setBlocked(false)
+	u.shortage.stop()
 	if u.deadline != nil {
 		u.deadline.Stop()
 	}
@@ -196,9 +197,18 @@ func (u *UDP) update() {
 	if u.blocked() {
 		want |= Writable
 	}
-	if err := u.loop.setInterest(u.fd, want); err != nil {
+	if err := u.loop.setInterest(u.fd, u.shortage.allow(want)); err != nil {
 		u.abort(err)
 	}
+}
+
+// awaitBuffers stops polling one direction for a while. See shortage.
+func (u *UDP) awaitBuffers(direction Events) {
+	if u.shortage == nil {
+		u.shortage = u.loop.newShortage(u.update)
+	}
+	u.shortage.mute(direction)
+	u.update()
 }
 
 // opError describes a failure as package net does.
@@ -217,7 +227,3 @@ func (u *UDP) opError(op string, peer netip.AddrPort, err error) error {
 func (u *UDP) complain(message string, err error) {
 	u.faults.log(u.loop, message, "socket", u.local, err)
 }
-
-// notReady is wouldBlock without ENOBUFS, after which a UDP socket still looks
-// writable. As in package net, that fails the datagram.
-func notReady(err error) bool { return errors.Is(err, unix.EAGAIN) }

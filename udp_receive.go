@@ -76,8 +76,13 @@ func (u *UDP) receive() {
 	for left := datagramsPerEvent; left > 0 && u.receiving() && u.kept == nil; {
 		inbox := shared.inbox
 		n, err := shared.batcher.Receive(u.fd, inbox)
-		if err != nil && !notReady(err) {
+		if outOfBuffers(err) {
+			u.awaitBuffers(Readable)
+		} else if err != nil && !wouldBlock(err) {
 			u.report(err)
+		}
+		if n > 0 && u.shortage != nil && !u.blocked() {
+			u.shortage.progress() // but input must not keep a datagram waiting for ever
 		}
 		u.deliver(inbox[:n], true)
 		u.sendGathered() // the peers can work on their replies meanwhile

@@ -53,6 +53,8 @@ func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.remote, done) }
 // done gets nil once the kernel has taken the datagram, or why it did not, which
 // affects no other: [syscall.EMSGSIZE], say, or [ErrQueueFull] past
 // [Options.MaxUDPQueue]. With a nil done failures are logged, at a limited rate.
+// If the kernel is out of buffers the datagram waits, and fails with [syscall.ENOBUFS]
+// only if nothing could be sent for a quarter of a second.
 func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 	l := u.loop
 	refusal := l.refusal(context.Background(), "SendTo")
@@ -125,7 +127,9 @@ func (u *UDP) sendGathered() {
 // send offers the kernel the queue, and takes a closing socket further.
 func (u *UDP) send() {
 	before := u.queue.Len()
-	u.sendQueue()
+	if u.sendQueue(); u.closed {
+		return
+	}
 	left := u.queue.Len()
 	u.setBlocked(left > 0)
 	switch {
@@ -154,7 +158,12 @@ func (u *UDP) sendQueue() {
 		}
 		switch {
 		case err == nil:
-		case notReady(err):
+		case outOfBuffers(err) && u.shortage.lasting():
+			u.dequeue().complete(err) // it may be for good, and must not hold up the others
+		case outOfBuffers(err):
+			u.awaitBuffers(Writable)
+			return
+		case wouldBlock(err):
 			return
 		case suspect == nil && u.remote.IsValid():
 			suspect = err
@@ -175,6 +184,7 @@ func (u *UDP) sendBatch() (n int, err error) {
 	n, err = shared.batcher.Send(u.fd, batch)
 	clear(batch)
 	for range n {
+		u.shortage.progress()
 		u.dequeue().complete(nil)
 	}
 	return n, err
