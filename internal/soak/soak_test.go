@@ -1,0 +1,132 @@
+package soak
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/testcert"
+)
+
+var (
+	duration = flag.Duration("duration", 2*time.Second, "how long the soak goes on starting loops")
+	conns    = flag.Int("conns", 40, "how many peers the soak keeps connected")
+	seed     = flag.Uint64("seed", 1, "the seed of the soak's choices")
+)
+
+// patience is how long anything may take before it counts as a hang.
+const patience = 2 * time.Minute
+
+// soak is what the rounds share.
+type soak struct {
+	*testing.T
+	blob     []byte // every payload is a part of it
+	blobFile string
+	identity *testcert.Identity
+	dir      string
+	maxHeap  uint64         // 0 until the first round has warmed the runtime's caches
+	totals   map[string]int // of what has happened
+}
+
+func TestSoak(t *testing.T) {
+	t.Logf("-seed %d -conns %d -duration %v", *seed, *conns, *duration)
+	s := newSoak(t)
+	goroutines, descriptors := goleak.IgnoreCurrent(), openDescriptors(t)
+	rng := rand.New(rand.NewPCG(*seed, 0))
+	firstEnding := rng.IntN(int(endings))
+	for n, start := 0, time.Now(); (n < int(endings) || time.Since(start) < *duration) && !t.Failed(); n++ {
+		length := rng.Int64N(int64(*duration/8) + 1)
+		hang := time.AfterFunc(time.Duration(length)+2*patience, func() {
+			debug.SetTraceback("all")
+			panic(fmt.Sprintf("round %d of -seed %d hangs", n, *seed))
+		})
+		s.runRound(n, fork(rng), ending((firstEnding+n)%int(endings)), time.Duration(length))
+		hang.Stop()
+
+		goleak.VerifyNone(t, goroutines)
+		if now := openDescriptors(t); now != descriptors {
+			t.Errorf("round %d left %d descriptors open, and %d were at the start", n, now, descriptors)
+		}
+		if pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil); err == nil {
+			t.Errorf("round %d left a child behind (wait4 gives %d)", n, pid)
+		}
+		if n == 0 {
+			// The runtime keeps a record for as many goroutines as there ever were at once.
+			s.maxHeap = liveHeap() + 1<<20 + uint64(*conns)<<11
+		}
+		s.checkHeap(fmt.Sprint("round ", n), 0)
+	}
+	for _, what := range slices.Sorted(maps.Keys(s.totals)) {
+		t.Logf("%12d %s", s.totals[what], what)
+	}
+	t.Logf("%12d bytes of heap at the end, of %d allowed", liveHeap(), s.maxHeap)
+}
+
+func newSoak(t *testing.T) *soak {
+	// A Unix socket's path must be short, and t.TempDir's is not on macOS.
+	dir, err := os.MkdirTemp("", "soak")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	s := &soak{T: t, blob: make([]byte, 8<<20), dir: dir, identity: testcert.New("soak"), totals: map[string]int{}}
+	_, _ = rand.NewChaCha8([32]byte{}).Read(s.blob)
+	s.blobFile = filepath.Join(dir, "blob")
+	must(t, os.WriteFile(s.blobFile, s.blob, 0o600))
+	return s
+}
+
+// payload picks a part of the blob of up to 2^bits bytes, and is as likely to pick any
+// order of size as another.
+func (s *soak) payload(rng *rand.Rand, bits int) (off int, p []byte) {
+	size := rng.IntN(1<<rng.IntN(bits+1) + 1)
+	off = rng.IntN(len(s.blob) - size + 1)
+	return off, s.blob[off : off+size]
+}
+
+func (s *soak) checkHeap(round string, extra uint64) {
+	if s.maxHeap == 0 {
+		return
+	}
+	if now := liveHeap(); now > s.maxHeap+extra {
+		s.Errorf("%s left %d bytes of heap, want at most %d", round, now, s.maxHeap+extra)
+	}
+}
+
+func liveHeap() uint64 {
+	runtime.GC()
+	runtime.GC() // a sync.Pool survives one
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return m.HeapAlloc
+}
+
+func openDescriptors(t *testing.T) int {
+	dir, err := os.Open("/dev/fd")
+	must(t, err)
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	must(t, err)
+	return len(names)
+}
+
+// fork returns a generator for another goroutine or activity.
+func fork(rng *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(rng.Uint64(), rng.Uint64())) }
+
+func upTo(rng *rand.Rand, d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
