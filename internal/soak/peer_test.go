@@ -137,10 +137,7 @@ func (r *round) converse(c *conversation, raw net.Conn, rng *rand.Rand) {
 		return
 	}
 	if c.manner == silent {
-		select {
-		case <-c.serverClosed:
-		case <-r.gone:
-		}
+		r.keepSilent(c)
 		return
 	}
 	var writer sync.WaitGroup
@@ -153,6 +150,28 @@ func (r *round) converse(c *conversation, raw net.Conn, rng *rand.Rand) {
 		}
 		_ = raw.Close()
 	}
+}
+
+// keepSilent waits for the server to give up. It does not read, which would be progress.
+func (r *round) keepSilent(c *conversation) {
+	for {
+		select {
+		case <-c.serverClosed:
+			return
+		case <-r.gone:
+			return
+		case <-time.After(100 * time.Millisecond):
+			if r.perhapsRefused(c) {
+				return
+			}
+		}
+	}
+}
+
+// perhapsRefused reports whether a handshake of c's may have been left without the
+// descriptor that it needs. The listener then drops the connection.
+func (r *round) perhapsRefused(c *conversation) bool {
+	return (c.over == overTLS || c.backend == overTLS) && c.peer.got == 0 && r.refusals.Load() > c.refusalsBefore
 }
 
 func (c *conversation) send(conn net.Conn, rng *rand.Rand) error {
@@ -211,9 +230,7 @@ func (r *round) judge(c *conversation) {
 	peer, server := &c.peer, &c.server
 	polite := c.manner == prompt || c.manner == slow
 	sawEnd := errors.Is(peer.readErr, io.EOF) && peer.writeErr == nil // a reset is told only once, perhaps to the writer
-	// A handshake takes a descriptor, and drops the connection if it gets none.
-	refused := (c.over == overTLS || c.backend == overTLS) && peer.got == 0 && r.refusals.Load() > c.refusalsBefore
-	undisturbed := !server.sabotaged && !refused
+	undisturbed := !server.sabotaged && !r.perhapsRefused(c)
 	switch {
 	case errors.Is(peer.readErr, os.ErrDeadlineExceeded) || errors.Is(peer.writeErr, os.ErrDeadlineExceeded):
 		r.failf("a peer was left waiting: %v", c)

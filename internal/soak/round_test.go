@@ -94,10 +94,11 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 
 	if err := r.loop.Run(ctx); ctx.Err() != nil {
 		r.failf("the loop is kept alive by %v", r.loop.WhyAlive())
+		r.cutting.Store(true)
 	} else if how != shutDown || !errors.Is(err, os.ErrDeadlineExceeded) {
 		r.check("Run", err)
 	}
-	if how == runOut {
+	if !r.cutting.Load() {
 		r.checkEmpty()
 	}
 	if err := r.loop.Close(); how == runOut || !errors.Is(err, evloop.ErrClosed) {
