@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/fault"
 )
 
 // startSomething adds to the work that goes on beside the connections.
@@ -98,7 +99,7 @@ func (r *round) startTask() {
 func (r *round) startChild() {
 	p, err := r.loop.Spawn(exec.Command("cat"), evloop.PipeStdin|evloop.PipeStdout)
 	if err != nil {
-		if !errors.Is(err, syscall.EMFILE) || r.refusals.Load() == 0 {
+		if !errors.Is(err, syscall.EMFILE) || !fault.Enabled {
 			r.check("Spawn", err)
 		}
 		return

@@ -33,7 +33,6 @@ func (r *round) injectFaults(rng *rand.Rand) (stop func()) {
 				errnos = append(errnos, syscall.EMFILE)
 			case fault.Open:
 				errnos = []syscall.Errno{syscall.EMFILE}
-				r.refusals.Add(1)
 			}
 			errno := errnos[random(len(errnos))]
 			r.count("injected: "+errno.Error(), 1)

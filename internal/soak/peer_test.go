@@ -44,13 +44,12 @@ const idSize = 8
 // A conversation is one connection. The peer sends its id, by which the server finds
 // the plan, and the payload if the service echoes. It must get the payload and the end.
 type conversation struct {
-	id             uint64
-	over, backend  transport
-	manner         manner
-	service        *service
-	off            int
-	payload        []byte
-	refusalsBefore int64
+	id            uint64
+	over, backend transport
+	manner        manner
+	service       *service
+	off           int
+	payload       []byte
 
 	peer struct {
 		got               int
@@ -78,10 +77,12 @@ func (r *round) bePeer(rng *rand.Rand) {
 	defer connected()
 	for {
 		c := r.plan(rng)
-		conn := r.dial(c)
-		if connected(); conn == nil {
+		raw := r.dial(c)
+		if raw == nil {
 			return
 		}
+		conn := r.secure(c, raw)
+		connected()
 		r.connected.Wait()
 		// Idling keeps the rate of connections under 2,000 a second, which the ports last for.
 		select {
@@ -89,8 +90,8 @@ func (r *round) bePeer(rng *rand.Rand) {
 		case <-r.over:
 		}
 		r.conversations.Store(c.id, c)
-		r.converse(c, conn, fork(rng))
-		_ = conn.Close()
+		r.converse(c, raw, conn, fork(rng))
+		_ = raw.Close()
 		c.peer.early = !r.cutting.Load()
 		r.sideDone(c)
 	}
@@ -100,7 +101,7 @@ func (r *round) plan(rng *rand.Rand) *conversation {
 	c := &conversation{
 		id: r.lastID.Add(1), over: transport(rng.IntN(int(transports))), backend: transport(rng.IntN(int(transports))),
 		manner:  [...]manner{prompt, prompt, prompt, slow, slow, silent, resetting}[rng.IntN(7)],
-		service: &services[rng.IntN(len(services))], refusalsBefore: r.refusals.Load(), serverClosed: make(chan struct{}),
+		service: &services[rng.IntN(len(services))], serverClosed: make(chan struct{}),
 	}
 	bits := 19
 	if rng.IntN(*conns) < 20 { // a few at a time are more than the kernel holds
@@ -125,19 +126,28 @@ func (r *round) dial(c *conversation) net.Conn {
 	return nil
 }
 
-func (r *round) converse(c *conversation, raw net.Conn, rng *rand.Rand) {
-	_ = raw.SetDeadline(time.Now().Add(patience))
-	conn := raw
-	if c.over == overTLS {
-		config := r.identity.Client()
-		config.ServerName = "localhost"
-		conn = tls.Client(raw, config)
+func (r *round) secure(c *conversation, raw net.Conn) net.Conn {
+	if c.over != overTLS {
+		return raw
 	}
+	config := r.identity.Client()
+	config.ServerName = "localhost"
+	conn := tls.Client(raw, config)
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.Handshake() // the first write repeats its error
+	return conn
+}
+
+func (r *round) converse(c *conversation, raw, conn net.Conn, rng *rand.Rand) {
+	_ = raw.SetDeadline(time.Now().Add(patience))
 	if _, c.peer.writeErr = conn.Write(binary.BigEndian.AppendUint64(nil, c.id)); c.peer.writeErr != nil {
 		return
 	}
 	if c.manner == silent {
-		r.keepSilent(c)
+		select {
+		case <-c.serverClosed:
+		case <-r.gone:
+		}
 		return
 	}
 	var writer sync.WaitGroup
@@ -150,28 +160,6 @@ func (r *round) converse(c *conversation, raw net.Conn, rng *rand.Rand) {
 		}
 		_ = raw.Close()
 	}
-}
-
-// keepSilent waits for the server to give up. It does not read, which would be progress.
-func (r *round) keepSilent(c *conversation) {
-	for {
-		select {
-		case <-c.serverClosed:
-			return
-		case <-r.gone:
-			return
-		case <-time.After(100 * time.Millisecond):
-			if r.perhapsRefused(c) {
-				return
-			}
-		}
-	}
-}
-
-// perhapsRefused reports whether a handshake of c's may have been left without the
-// descriptor that it needs. The listener then drops the connection.
-func (r *round) perhapsRefused(c *conversation) bool {
-	return (c.over == overTLS || c.backend == overTLS) && c.peer.got == 0 && r.refusals.Load() > c.refusalsBefore
 }
 
 func (c *conversation) send(conn net.Conn, rng *rand.Rand) error {
@@ -230,7 +218,7 @@ func (r *round) judge(c *conversation) {
 	peer, server := &c.peer, &c.server
 	polite := c.manner == prompt || c.manner == slow
 	sawEnd := errors.Is(peer.readErr, io.EOF) && peer.writeErr == nil // a reset is told only once, perhaps to the writer
-	undisturbed := !server.sabotaged && !r.perhapsRefused(c)
+	undisturbed := !server.sabotaged
 	switch {
 	case errors.Is(peer.readErr, os.ErrDeadlineExceeded) || errors.Is(peer.writeErr, os.ErrDeadlineExceeded):
 		r.failf("a peer was left waiting: %v", c)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,7 +51,6 @@ type round struct {
 	over      chan struct{} // closed when nothing new is to start
 	cutting   atomic.Bool   // from now on work may be cut off
 	gone      chan struct{} // closed when the loop is
-	refusals  atomic.Int64  // injected failures to make a descriptor
 	failures  atomic.Int64
 	totalsMu  sync.Mutex
 	connected sync.WaitGroup // every peer's first dial
@@ -101,7 +101,7 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 	if !r.cutting.Load() {
 		r.checkEmpty()
 	}
-	if err := r.loop.Close(); how == runOut || !errors.Is(err, evloop.ErrClosed) {
+	if err := r.loop.Close(); err != nil && (how == runOut || !strings.HasPrefix(err.Error(), "evloop: Close dropped")) {
 		r.check("Close", err)
 	}
 	close(r.gone)
