@@ -27,7 +27,11 @@ func funcPC[F any](fn F) uintptr { return reflect.ValueOf(fn).Pointer() }
 // callback goes through call or invoke, never nested, and with the library's state
 // already consistent, because a panic may leave the run from here.
 func (l *Loop) call(fn func()) {
-	l.callOnly(fn)
+	if l.callbacks.guarded {
+		l.guard(funcPC(fn), fn)
+	} else {
+		fn()
+	}
 	if l.callbacks.queued {
 		l.drain()
 	}

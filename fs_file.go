@@ -122,40 +122,40 @@ func (f *File) closeIfUnused() {
 		return
 	}
 	j := &fileCloser{file: f}
-	if f.loop.stage != stageOpen || j.startBlocking(context.Background(), f.loop, j, site{"File.Close", f.openedBy}) != nil {
-		j.callDone()
+	if l := f.loop; l.stage == stageOpen {
+		if _, err := l.launch(context.Background(), laneBlocking, site{"File.Close", f.openedBy}, j); err == nil {
+			return
+		}
 	}
-}
-
-// startBlocking starts a job that is embedded in its body, in the slots of Submit.
-func (j *job) startBlocking(ctx context.Context, l *Loop, body jobBody, at site) error {
-	j.loop, j.body, j.ctx.Context = l, body, ctx
-	return j.start(laneBlocking, at)
+	j.callDone(f.loop, 0, nil)
 }
 
 // fileCloser is the job that closes a file, which can block while writes are flushed.
 type fileCloser struct {
-	job
+	jobContext
 	file *File
 	ran  bool
 }
 
-func (j *fileCloser) callWork() { j.ran, j.err = true, j.file.file.Close() }
+func (j *fileCloser) callWork() error {
+	j.ran = true
+	return j.file.file.Close()
+}
 
-func (j *fileCloser) callDone() {
+func (j *fileCloser) callDone(l *Loop, _ uintptr, err error) {
 	if !j.ran { // the loop is closing or the pool's queue is full, and a leak would be worse
-		j.callWork()
+		err = j.callWork()
 	}
 	f := j.file
 	if f.onClose == nil {
-		f.loop.logFileLoss(f.Name(), j.err)
+		l.logFileLoss(f.Name(), err)
 	}
-	f.finish(cmp.Or(j.err, f.cause))
+	f.finish(cmp.Or(err, f.cause))
 }
 
 // fileOp is a job on an open file. It carries its arguments, to be one allocation.
 type fileOp[T any] struct {
-	job
+	jobContext
 	file  *File
 	work  func(file *os.File, p []byte, off int64) (T, error)
 	p     []byte
@@ -171,7 +171,7 @@ func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.Fil
 	}
 	if err == nil {
 		op := &fileOp[T]{file: f, work: work, p: p, off: off, done: done}
-		if err = op.startBlocking(ctx, f.loop, op, at); err == nil {
+		if _, err = f.loop.launch(ctx, laneBlocking, at, op); err == nil {
 			f.use()
 			return
 		}
@@ -182,11 +182,14 @@ func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.Fil
 	}
 }
 
-func (op *fileOp[T]) callWork() { op.value, op.err = op.work(op.file.file, op.p, op.off) }
+func (op *fileOp[T]) callWork() (err error) {
+	op.value, err = op.work(op.file.file, op.p, op.off)
+	return err
+}
 
-func (op *fileOp[T]) callDone() {
+func (op *fileOp[T]) callDone(l *Loop, pc uintptr, err error) {
 	op.file.release()
 	if op.done != nil {
-		op.loop.invokeAt(op.site.pc, func() { op.done(op.value, op.err) })
+		l.invokeAt(pc, func() { op.done(op.value, err) })
 	}
 }

@@ -40,23 +40,45 @@ func jobSite[T any](where string, work func(context.Context) (T, error), done fu
 	return site{where, funcPC(done)}
 }
 
-// jobCounts counts a loop's jobs until their done is called.
-type jobCounts struct {
-	outstanding int
-	goroutines  int // those without a lane
+// jobState is what a loop knows of its jobs.
+type jobState struct {
+	outstanding int    // until their done is called
+	goroutines  int    // those without a lane
+	spare       []*job // collecting them would cost more than running them
+}
+
+const maxSpareJobs = 1024
+
+func (l *Loop) newJob() *job {
+	last := len(l.jobs.spare) - 1
+	if last < 0 {
+		j := &job{loop: l}
+		j.queued.Value = j
+		return j
+	}
+	j := l.jobs.spare[last]
+	l.jobs.spare[last] = nil
+	l.jobs.spare = l.jobs.spare[:last]
+	return j
 }
 
 // startJob starts a job of any kind. The site's kind is the name of the public call.
 func startJob[T any](ctx context.Context, l *Loop, kind laneKind, at site, work func(context.Context) (T, error), done func(T, error)) {
 	err := l.refusal(ctx, at.kind)
 	if err == nil {
-		j := &typedJob[T]{work: work, done: done}
-		j.loop, j.body, j.ctx.Context = l, j, ctx
-		err = j.start(kind, at)
+		_, err = l.launch(ctx, kind, at, &typedJob[T]{work: work, done: done})
 	}
 	if err != nil {
 		refuse(l, done, err)
 	}
+}
+
+// launch starts a job that has not been refused. The job is valid until body's callDone.
+func (l *Loop) launch(ctx context.Context, kind laneKind, at site, body jobBody) (*job, error) {
+	j := l.newJob()
+	j.body, j.ctx = body, body.workContext()
+	j.ctx.Context = ctx
+	return j, j.start(kind, at)
 }
 
 // job is the part of a job that does not depend on its result's type.
@@ -66,29 +88,34 @@ type job struct {
 	lane     *lane // nil for a goroutine of its own
 	queued   queue.Node[*job]
 	queuedAt instant // on the lane's clock, if the wait for a slot is timed
-	ctx      jobContext
+	ctx      *jobContext
 	body     jobBody
 	err      error
 }
 
+// A jobBody is a job's one allocation, and embeds its jobContext. Unlike the job it
+// cannot be reused, since work may keep that.
 type jobBody interface {
-	callWork()
-	callDone()
+	workContext() *jobContext
+	callWork() error
+	callDone(l *Loop, pc uintptr, err error)
 }
 
-// typedJob makes a job and its result one allocation.
 type typedJob[T any] struct {
-	job
+	jobContext
 	work  func(context.Context) (T, error)
 	done  func(T, error)
 	value T
 }
 
-func (j *typedJob[T]) callWork() { j.value, j.err = j.work(&j.ctx) }
+func (j *typedJob[T]) callWork() (err error) {
+	j.value, err = j.work(&j.jobContext)
+	return err
+}
 
-func (j *typedJob[T]) callDone() {
+func (j *typedJob[T]) callDone(l *Loop, pc uintptr, err error) {
 	if j.done != nil {
-		j.loop.invokeAt(j.site.pc, func() { j.done(j.value, j.err) })
+		l.invokeAt(pc, func() { j.done(j.value, err) })
 	}
 }
 
@@ -105,7 +132,7 @@ func (j *job) start(kind laneKind, at site) (err error) {
 			j.perform()
 		}()
 	} else {
-		j.lane, j.queued.Value = &l.opts.Pool.lanes[kind], j
+		j.lane = &l.opts.Pool.lanes[kind]
 		if waits, err = j.lane.submit(j, l.opts.Pool.slots(kind)); err != nil {
 			return err
 		}
@@ -131,7 +158,7 @@ func (j *job) perform() {
 		}
 		j.ctx.end()
 	}()
-	j.body.callWork()
+	j.err = j.body.callWork()
 	returned = true
 }
 
@@ -152,7 +179,12 @@ func (j *job) run(l *Loop) {
 	if j.lane == nil {
 		l.jobs.goroutines--
 	}
-	j.body.callDone()
+	body, err := j.body, j.err
+	if len(l.jobs.spare) < maxSpareJobs {
+		j.lane, j.queuedAt, j.ctx, j.body, j.err = nil, 0, nil, nil, nil
+		l.jobs.spare = append(l.jobs.spare, j)
+	}
+	body.callDone(l, j.site.pc, err)
 }
 
 // jobContext is context.WithCancel, put off until work asks for Done, because most
@@ -167,6 +199,8 @@ type derivedContext struct {
 	context.Context
 	cancel context.CancelFunc
 }
+
+func (c *jobContext) workContext() *jobContext { return c }
 
 func (c *jobContext) Done() <-chan struct{} { return c.derive().Done() }
 

@@ -98,9 +98,10 @@ type Loop struct {
 
 	callbacks callbackState
 	unflushed queue.FIFO[flusher]
+	gathered  bool // unflushed may not be empty
 	registry  registry
 	requests  requestSet
-	jobs      jobCounts
+	jobs      jobState
 	courtesy  courtesy
 	streams   streamShared
 	udp       *udpShared // nil until the first socket

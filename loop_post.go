@@ -3,11 +3,11 @@ package evloop
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/queue"
 )
 
@@ -28,7 +28,7 @@ type pendingQueue struct {
 
 	_ cpu.CacheLinePad // senders write what follows
 
-	mu         sync.Mutex
+	mu         backoff.Mutex
 	inbox      queue.FIFO[pendingItem]
 	inboxPosts int
 	postsTaken int // batchPosts at the last swap: a bound that spares senders the loop's cache line

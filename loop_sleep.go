@@ -61,7 +61,7 @@ func (l *Loop) sleep(now, deadline instant) []readiness {
 		return nil
 	}
 	q.sleeper = where
-	q.meter.switchTo(activityIdle, l.clock.real())
+	q.meter.beginSleep(&l.clock)
 	l.publish()
 	q.mu.Unlock()
 

@@ -62,9 +62,22 @@ func (l *Loop) shouldSleep() bool {
 // in one system call. It runs no callback.
 type flusher interface{ flush() }
 
+// flushLater has the loop flush f.
+func (l *Loop) flushLater(f flusher) {
+	l.unflushed.Push(f)
+	l.gathered = true
+}
+
 // flush sends the gathered output.
 func (l *Loop) flush() {
+	if l.gathered {
+		l.flushAll()
+	}
+}
+
+func (l *Loop) flushAll() {
 	for l.unflushed.Len() > 0 {
 		l.unflushed.Pop().flush()
 	}
+	l.gathered = false
 }

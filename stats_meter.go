@@ -24,6 +24,7 @@ const (
 	activityStopped activity = iota
 	activityBusy
 	activityIdle
+	activityUntimed // some of each; see sleepSampler
 	activityCount
 )
 
@@ -37,12 +38,66 @@ type meter struct {
 	ticks, events                 uint64
 	requests, goCalls, immediates int
 
-	lags *lagRecord // nil unless lag is measured
+	sampler sleepSampler
+	lags    *lagRecord // nil unless lag is measured
 }
 
 func (m *meter) switchTo(next activity, now instant) {
-	m.spent[m.activity] += time.Duration(now - m.since)
+	d := time.Duration(now - m.since)
+	if s := &m.sampler; m.activity != activityUntimed {
+		m.spent[m.activity] += d
+		s.last[m.activity] = d
+	} else if s.skip = 0; d <= untimedCycles*fastOccasion {
+		idle := d * s.last[activityIdle] / max(s.cycle(), 1)
+		m.spent[activityIdle] += idle
+		m.spent[activityBusy] += d - idle
+	} else { // there is no telling whether that was a sleep or a stall
+		s.streak = 0
+	}
 	m.activity, m.since = next, now
+}
+
+// sleepSampler spares a loop that sleeps every microsecond the two clock reads that
+// would be a fifth of its work, for as long as nobody has asked for its Stats.
+type sleepSampler struct {
+	exact  bool // somebody has
+	streak int  // fast cycles of sleep and work in a row
+	skip   int  // cycles still to pass untimed
+	last   [activityCount]time.Duration
+}
+
+const (
+	sampleAfter   = 4096
+	untimedCycles = 64
+)
+
+func (s *sleepSampler) cycle() time.Duration { return s.last[activityIdle] + s.last[activityBusy] }
+
+// beginSleep is called as the loop goes to sleep.
+func (m *meter) beginSleep(c *clock) {
+	s := &m.sampler
+	if s.skip > 0 {
+		s.skip--
+		return
+	}
+	timed := m.activity == activityBusy
+	m.switchTo(activityIdle, c.real())
+	if s.streak = min(s.streak+1, sampleAfter); s.cycle() > fastOccasion {
+		s.streak = 0
+	}
+	if timed && s.streak == sampleAfter && !s.exact && m.lags == nil {
+		m.activity, s.skip = activityUntimed, untimedCycles-1
+	}
+}
+
+// stopSampling makes the times exact from now on. A long stretch that is not yet timed
+// is taken to be what the loop is doing now.
+func (m *meter) stopSampling(asleep bool) {
+	if m.sampler.exact, m.sampler.skip = true, 0; m.activity == activityUntimed {
+		if m.activity = activityBusy; asleep {
+			m.activity = activityIdle
+		}
+	}
 }
 
 func (m *meter) total(of activity, now instant) time.Duration {

@@ -189,7 +189,7 @@ func (s *Stream) endFile(err error) {
 func (s *Stream) abandonFiles(cause error) {
 	s.state &^= sendingFile
 	if step := s.more.files.step; step != nil {
-		step.cancel(cause)
+		step.job.cancel(cause)
 	}
 	for s.more.files.Len() > 0 {
 		s.endFile(cause)
@@ -205,7 +205,8 @@ func (s *Stream) descriptorLent() bool {
 // fileStep is a job that reads the next part of a file: into buf, or without one
 // straight into the socket, for as long as that has room.
 type fileStep struct {
-	job
+	jobContext
+	job       *job
 	send      *fileSend
 	socket    int
 	buf       []byte
@@ -222,7 +223,8 @@ func (send *fileSend) startStep() {
 		}
 		step.buf = send.buf[:min(send.left, int64(len(send.buf)))]
 	}
-	if err := step.startBlocking(context.Background(), s.loop, step, send.site); err != nil {
+	var err error
+	if step.job, err = s.loop.launch(context.Background(), laneBlocking, send.site, step); err != nil {
 		s.abort(err)
 		return
 	}
@@ -230,34 +232,36 @@ func (send *fileSend) startStep() {
 	s.more.files.step = step
 }
 
-func (step *fileStep) callWork() {
+func (step *fileStep) callWork() (err error) {
 	file := step.send.file.file
 	if step.buf != nil {
 		n, err := file.ReadAt(step.buf, step.off)
-		step.moved, step.err = int64(n), err
-		return
+		step.moved = int64(n)
+		return err
 	}
 	raw, err := file.SyscallConn()
-	if err == nil {
-		err = raw.Control(step.sendFrom)
+	if err != nil {
+		return err
 	}
-	step.err = cmp.Or(err, step.err)
+	controlErr := raw.Control(func(fd uintptr) { err = step.sendFrom(int(fd)) })
+	return cmp.Or(controlErr, err)
 }
 
-func (step *fileStep) sendFrom(fd uintptr) {
-	for step.moved < step.want && step.err == nil {
-		n, err := sys.SendFile(step.socket, int(fd), step.off+step.moved, int(step.want-step.moved))
+func (step *fileStep) sendFrom(fd int) error {
+	for step.moved < step.want {
+		n, err := sys.SendFile(step.socket, fd, step.off+step.moved, int(step.want-step.moved))
 		step.moved += int64(n)
 		if n == 0 && err == nil {
-			step.err = io.EOF
-		} else if !errors.Is(err, unix.EINTR) {
-			step.err = cmp.Or(err, step.ctx.Err())
+			return io.EOF
+		} else if err = cmp.Or(err, step.Err()); err != nil && !errors.Is(err, unix.EINTR) {
+			return err
 		}
 	}
+	return nil
 }
 
-func (step *fileStep) callDone() {
-	send, s, err := step.send, step.send.stream, step.err
+func (step *fileStep) callDone(_ *Loop, _ uintptr, err error) {
+	send, s := step.send, step.send.stream
 	send.file.release()
 	if s.closed {
 		if step.buf == nil {

@@ -86,7 +86,7 @@ func (s *Stream) dequeue(n int) {
 func (s *Stream) gather() {
 	if !s.is(gathering) {
 		s.state |= gathering
-		s.loop.unflushed.Push(s)
+		s.loop.flushLater(s)
 	}
 }
 

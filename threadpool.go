@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/queue"
 )
 
@@ -126,7 +127,7 @@ func (p *Pool) detach() {
 // At most one worker at a time is on its way to the queue, and it calls the next if
 // it leaves work behind. So a burst costs the loop one wake-up, not one per job.
 type lane struct {
-	mu      sync.Mutex
+	mu      backoff.Mutex
 	queue   queue.List[*job]
 	limit   int
 	slots   int

@@ -81,7 +81,7 @@ func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 		u.sendGathered()
 	} else if !u.gathering {
 		u.gathering = true
-		l.unflushed.Push(u)
+		l.flushLater(u)
 	}
 }
 
