@@ -42,22 +42,19 @@ type pendingQueue struct {
 
 func (q *pendingQueue) waiting() bool { return q.filled.Load() || q.batch.Len() > 0 }
 
-// push needs the lock.
-func (q *pendingQueue) push(item pendingItem) {
-	if q.inbox.Len() == 0 {
-		q.filled.Store(true)
+// pushAndUnlock releases the lock that the caller holds.
+func (l *Loop) pushAndUnlock(item pendingItem) {
+	q := &l.pending
+	if q.inbox.Push(item); q.inbox.Len() > 1 { // the first has woken the loop
+		q.mu.Unlock()
+		return
 	}
-	q.inbox.Push(item)
+	q.filled.Store(true)
+	l.unlockAndWake()
 }
 
 // runPending runs what was queued when it began.
 func (l *Loop) runPending() {
-	if l.pending.waiting() {
-		l.runPendingBatch()
-	}
-}
-
-func (l *Loop) runPendingBatch() {
 	l.enterPhase(PhasePending)
 	q := &l.pending
 	if q.batch.Len() == 0 { // otherwise a panic cut the last pass short
@@ -79,8 +76,7 @@ func (l *Loop) runPendingBatch() {
 // it completes was counted against a limit when it started.
 func (l *Loop) enqueue(item pendingItem) {
 	l.pending.mu.Lock()
-	l.pending.push(item)
-	l.unlockAndWake()
+	l.pushAndUnlock(item)
 }
 
 // step is library code to run from the pending queue. It wraps the users' callbacks
@@ -117,8 +113,7 @@ func (l *Loop) post(item pendingItem) error {
 		return ErrQueueFull
 	}
 	q.inboxPosts++
-	q.push(item)
-	l.unlockAndWake()
+	l.pushAndUnlock(item)
 	return nil
 }
 

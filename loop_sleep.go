@@ -15,7 +15,7 @@ const (
 )
 
 // nextDeadline returns the real time by which a timer needs the loop, and the real
-// time now. Without a timer it does not read the clock.
+// time now.
 func (l *Loop) nextDeadline() (now, deadline instant) {
 	deadline = l.realTimers.earliest()
 	if next := l.timers.earliest(); !l.clock.isVirtual {

@@ -4,13 +4,16 @@ package evloop
 // the rest of the tick gets its turn.
 const pendingPassesAfterPoll = 8
 
-// tick is one iteration of the loop, in the order of libuv's uv_run.
+// tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
+// nothing to do is not even called, since the calls would be most of an empty tick.
 func (l *Loop) tick(maySleep bool) {
 	l.countTick()
 	if l.clock.isVirtual {
 		l.noticeCancellations()
 	}
-	l.runPending()
+	if l.pending.waiting() {
+		l.runPending()
+	}
 	l.runHooks(PhaseIdle, &l.idle)
 	l.runHooks(PhasePrepare, &l.prepare)
 
@@ -23,9 +26,13 @@ func (l *Loop) tick(maySleep bool) {
 	}
 
 	l.runHooks(PhaseCheck, &l.check)
-	l.runImmediates()
+	if l.immediates.Len() > 0 {
+		l.runImmediates()
+	}
 	l.runClosing()
-	l.runTimers()
+	if l.hasTimers() {
+		l.runTimers()
+	}
 	l.flush()
 }
 
@@ -34,19 +41,19 @@ func (l *Loop) tick(maySleep bool) {
 func (l *Loop) poll(maySleep bool) {
 	l.enterPhase(PhasePoll)
 	for maySleep && l.shouldSleep() {
-		now, deadline := l.nextDeadline()
-		if deadline <= now {
-			break
+		now, deadline := instant(0), never
+		if l.hasTimers() {
+			if now, deadline = l.nextDeadline(); deadline <= now {
+				break
+			}
+			if l.canSkipTime() {
+				l.skipTime()
+				return
+			}
 		}
-		if l.canSkipTime() {
-			l.skipTime()
+		ready := l.sleep(now, deadline)
+		if len(ready) > 0 && l.dispatch(ready) || l.pending.waiting() || l.timerDue(deadline) {
 			return
-		}
-		if l.dispatch(l.sleep(now, deadline)) || l.timerDue(deadline) {
-			return
-		}
-		if l.pending.waiting() {
-			return // the sleep has just looked at the descriptors
 		}
 	}
 	l.pollNow()

@@ -134,10 +134,11 @@ func (l *Loop) noticeCancellations() bool {
 // postUnlessClosing queues an item that Close makes needless.
 func (l *Loop) postUnlessClosing(item pendingItem) {
 	l.pending.mu.Lock()
-	if !l.pending.refusing {
-		l.pending.push(item)
+	if l.pending.refusing {
+		l.pending.mu.Unlock()
+		return
 	}
-	l.unlockAndWake()
+	l.pushAndUnlock(item)
 }
 
 // run cancels the group's requests, now that its context has ended.

@@ -106,6 +106,8 @@ func (t *Timer) now() instant {
 	return t.loop.clock.now()
 }
 
+func (l *Loop) hasTimers() bool { return !l.timers.empty() || !l.realTimers.empty() }
+
 // runTimers fires the timers that are due when it begins.
 func (l *Loop) runTimers() {
 	if !l.realTimers.empty() {

@@ -2,11 +2,14 @@
 // Neither is safe for concurrent use.
 package queue
 
-import "iter"
+import (
+	"iter"
+	"weak"
+)
 
 const (
 	chunkLen = 255 // with the link, a chunk of two-word items fills 4 KiB
-	maxSpare = 32  // chunks kept for reuse; a larger burst goes back to the collector
+	maxSpare = 32  // chunks kept for good
 )
 
 type chunk[T any] struct {
@@ -22,6 +25,9 @@ type FIFO[T any] struct {
 	n           int
 	spare       *chunk[T]
 	spares      int
+	// The rest of a burst, in chains of maxSpare. The next burst reuses them unless
+	// a collection comes first, which frees them.
+	surplus []weak.Pointer[chunk[T]]
 }
 
 // Len returns the number of items.
@@ -69,11 +75,18 @@ func (q *FIFO[T]) All() iter.Seq[T] {
 }
 
 func (q *FIFO[T]) grow() {
+	for last := len(q.surplus) - 1; q.spare == nil && last >= 0; last-- {
+		if q.spare = q.surplus[last].Value(); q.spare != nil {
+			q.spares = maxSpare
+		}
+		q.surplus = q.surplus[:last]
+	}
 	c := q.spare
 	if c == nil {
 		c = new(chunk[T])
 	} else {
-		q.spare, c.next = c.next, nil
+		q.spare = c.next
+		*c = chunk[T]{} // fetches it from its last reader's cache in one sweep, not item by item
 		q.spares--
 	}
 	if q.tail == nil {
@@ -87,8 +100,10 @@ func (q *FIFO[T]) grow() {
 func (q *FIFO[T]) retireHead() {
 	c := q.head
 	q.head, q.read = c.next, 0
-	if q.spares < maxSpare {
-		q.spare, c.next = c, q.spare
-		q.spares++
+	if q.spares == maxSpare {
+		q.surplus = append(q.surplus, weak.Make(q.spare))
+		q.spare, q.spares = nil, 0
 	}
+	q.spare, c.next = c, q.spare
+	q.spares++
 }
