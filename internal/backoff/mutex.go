@@ -11,7 +11,7 @@ import "sync"
 type Mutex struct{ sync.Mutex }
 
 const (
-	pauseSpins = 4096 // a microsecond or two
+	pauseSpins = 8192 // about three microseconds
 	pauses     = 6    // after which the holder has probably been preempted
 )
 
