@@ -3,6 +3,7 @@ package queue
 import (
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"weak"
@@ -33,7 +34,7 @@ func TestFIFOAgreesWithASlice(t *testing.T) {
 	}
 }
 
-func TestFIFOReusesAFewChunksAndNoMore(t *testing.T) {
+func TestFIFOReusesChunksAndLetsACollectionFreeABurst(t *testing.T) {
 	var q FIFO[int]
 	cycle := func(chunks int) float64 {
 		return testing.AllocsPerRun(3, func() {
@@ -45,12 +46,22 @@ func TestFIFOReusesAFewChunksAndNoMore(t *testing.T) {
 			}
 		})
 	}
-	const kept = maxSpare + 1
+	const kept, burst = maxSpare + 1, 10 * maxSpare
 	if got := cycle(kept); got != 0 {
 		t.Errorf("a small burst allocated %v chunks", got)
 	}
-	if got := cycle(kept + 10); got != 10 {
-		t.Errorf("a burst ten chunks larger allocated %v", got)
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	if got := cycle(burst); got >= maxSpare {
+		t.Errorf("a repeated burst allocated %v chunks", got)
+	}
+	runtime.GC()
+	for _, chain := range q.surplus {
+		if chain.Value() != nil {
+			t.Fatal("a collection left some of the burst's chunks")
+		}
+	}
+	if len(q.surplus) == 0 || q.spares > maxSpare {
+		t.Errorf("the queue keeps %d chunks for good, and %d chains until a collection", q.spares, len(q.surplus))
 	}
 }
 
