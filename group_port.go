@@ -127,7 +127,7 @@ func (p *sharedPort) start() error {
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
-	p.acceptor.dealer, p.patrol = p, l.newInternalTimer(true, p.relieveStuck)
+	p.acceptor.dealer, p.patrol = p, l.newInternalTimer(realTimeTimer, p.relieveStuck)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {

@@ -36,14 +36,13 @@ type resource interface {
 
 // handle is the state that every kind of Handle embeds.
 type handle struct {
-	loop       *Loop
-	onClose    func(error)
-	owed       int32 // completions in the pending queue, which the close callback follows
-	active     bool
-	unref      bool
-	closed     bool
-	registered bool
-	kind       uint8 // in the loop's census, or 0 if not counted there
+	loop    *Loop
+	onClose func(error)
+	owed    int32 // completions in the pending queue, which the close callback follows
+	active  bool
+	unref   bool
+	closed  bool
+	kind    uint8 // in the loop's census, or 0 if not counted there
 }
 
 // newHandle returns an inactive handle, already closed if the loop is.
@@ -96,7 +95,7 @@ func (h *handle) later(fn step) {
 func (h *handle) finish(cause error) {
 	h.closed = true
 	h.setActive(false)
-	if h.registered {
+	if h.registered() {
 		h.loop.registry.remove(h)
 	}
 	h.loop.closing.next = append(h.loop.closing.next, closure{h, cause})
@@ -162,6 +161,9 @@ type registry struct {
 	nodes map[*handle]*queue.Node[resource]
 }
 
+// registered reports whether h is in the registry. A flag would cost every timer a size class.
+func (h *handle) registered() bool { return h.kind != 0 && h.loop.registry.nodes[h] != nil }
+
 // add keeps r until its handle finishes.
 func (g *registry) add(r resource) {
 	if g.nodes == nil {
@@ -170,14 +172,12 @@ func (g *registry) add(r resource) {
 	node := &queue.Node[resource]{Value: r}
 	g.list.PushBack(node)
 	g.nodes[r.base()] = node
-	r.base().registered = true
 	r.base().loop.census.add(r)
 }
 
 func (g *registry) remove(h *handle) {
 	g.list.Remove(g.nodes[h])
 	delete(g.nodes, h)
-	h.registered = false
 	h.loop.census.remove(h)
 }
 
@@ -190,7 +190,7 @@ func (l *Loop) resources() iter.Seq[resource] {
 			}
 		}
 		for r := range l.descriptors.all() {
-			if !r.base().registered && !yield(r) {
+			if !r.base().registered() && !yield(r) {
 				return
 			}
 		}
@@ -202,7 +202,7 @@ func (l *Loop) resources() iter.Seq[resource] {
 			}
 		}
 		for t := range l.timers.all() {
-			if !t.internal && !yield(t) {
+			if t.role == usersTimer && !yield(t) {
 				return
 			}
 		}

@@ -78,7 +78,7 @@ func (c *IPC) register() bool {
 	if c.closed || c.loop.stage == stageClosed {
 		return false
 	}
-	if !c.registered {
+	if !c.registered() {
 		c.loop.registry.add(c)
 	}
 	return true

@@ -103,6 +103,7 @@ type Loop struct {
 	requests  requestSet
 	jobs      jobState
 	courtesy  courtesy
+	eagerness eagerness
 	streams   streamShared
 	udp       *udpShared // nil until the first socket
 	tasks     taskState

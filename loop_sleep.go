@@ -69,11 +69,60 @@ func (l *Loop) sleep(now, deadline instant) []readiness {
 		<-q.bell
 		return nil
 	}
-	ready, err := l.poller.wait(now, deadline)
-	l.fault = err
+	var ready []readiness
+	if l.jobs.outstanding == 0 && l.eagerness.due() {
+		ready = l.pollEagerly(deadline)
+	} else {
+		ready, l.fault = l.poller.wait(now, deadline)
+	}
+	l.eagerness.afterEvent = len(ready) > 0
 	q.mu.Lock()
 	l.markAwake()
 	q.mu.Unlock()
+	return ready
+}
+
+// eagerness decides when to poll for a moment instead of sleeping. For a peer that
+// answers within microseconds, that takes less time and no more CPU than putting a
+// thread to sleep and waking it. It is tried only after an event, and ever more rarely
+// unless about five tries in six succeed. It never succeeds if the peer needs the
+// loop's processor.
+type eagerness struct {
+	afterEvent bool
+	tries      uint8
+	gap, wait  int // in sleeps: between tries, and until the next
+}
+
+const (
+	eagerFor      = 30 * time.Microsecond
+	maxEagerGap   = 255
+	triesPerSleep = 16
+)
+
+func (e *eagerness) due() bool {
+	if !e.afterEvent {
+		return false
+	}
+	e.wait--
+	return e.wait < 0
+}
+
+func (l *Loop) pollEagerly(deadline instant) (ready []readiness) {
+	deadline = min(deadline, l.clock.real().add(eagerFor))
+	for len(ready) == 0 && l.shouldSleep() && l.clock.real() < deadline {
+		ready = l.fetch()
+	}
+	e := &l.eagerness
+	if len(ready) > 0 {
+		e.gap = e.gap * 3 / 4
+	} else {
+		e.gap = min(4*e.gap+3, maxEagerGap)
+	}
+	// Go looks at its own descriptors when a processor is idle, so the host's
+	// goroutines need the loop to sleep now and then.
+	if e.wait, e.tries = e.gap, e.tries+1; e.tries%triesPerSleep == 0 {
+		e.wait++
+	}
 	return ready
 }
 

@@ -143,7 +143,7 @@ func (l *Loop) setInterest(fd int, want Events) error {
 // unclaim must come before closing fd: epoll keeps reporting a closed descriptor
 // for as long as a duplicate lives, and cannot be told to stop.
 func (l *Loop) unclaim(fd int) {
-	if h := l.descriptors.at(fd).source.base(); !h.registered {
+	if h := l.descriptors.at(fd).source.base(); !h.registered() {
 		l.census.remove(h)
 	}
 	_ = l.setInterest(fd, 0) // removal never fails

@@ -95,7 +95,7 @@ func (p *poller) fetch() bool {
 	// With a zero timeout the call cannot block, so the scheduler need not be told.
 	n, errno := uintptr(0), fault.Errno(fault.Poll)
 	if errno == 0 {
-		n, _, errno = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll),
+		n, _, errno = syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll),
 			uintptr(unsafe.Pointer(&p.events[0])), pollBatch, 0, 0, 0)
 	}
 	if errno == unix.EINTR {

@@ -184,7 +184,7 @@ func (p *Process) windUp() {
 		}
 	}
 	if d := p.cmd.WaitDelay; d > 0 && p.parts > 1 {
-		p.delay = p.loop.newInternalTimer(true, func() { p.cutOutput(exec.ErrWaitDelay) })
+		p.delay = p.loop.newInternalTimer(realTimeTimer, func() { p.cutOutput(exec.ErrWaitDelay) })
 		p.delay.Reset(d)
 	}
 	p.partEnded()

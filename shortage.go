@@ -26,7 +26,7 @@ func outOfBuffers(err error) bool { return err != nil && errors.Is(err, unix.ENO
 // newShortage calls update each time a wait is over.
 func (l *Loop) newShortage(update func()) *shortage {
 	sh := new(shortage)
-	sh.timer = l.newInternalTimer(true, func() {
+	sh.timer = l.newInternalTimer(realTimeTimer, func() {
 		sh.muted = 0
 		update()
 	})

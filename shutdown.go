@@ -68,7 +68,7 @@ func (l *Loop) beginShutdown(grace time.Duration) {
 		return
 	}
 	// The timer only ends the sleep; the hook looks at it before each poll.
-	s.grace = l.newInternalTimer(true, func() {})
+	s.grace = l.newInternalTimer(realTimeTimer, func() {})
 	s.grace.Reset(grace)
 	s.watch = l.NewPrepare(l.checkShutdown)
 	for _, r := range slices.Collect(l.resources()) {

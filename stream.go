@@ -183,7 +183,7 @@ func (s *Stream) SetIdleTimeout(d time.Duration) {
 	} else {
 		x := s.extras()
 		if x.idle == nil {
-			x.idle = &idleTimeout{timer: s.loop.newInternalTimer(false, s.checkIdle)}
+			x.idle = &idleTimeout{timer: s.loop.newInternalTimer(internalTimer, s.checkIdle)}
 		}
 		x.idle.after = d
 		s.progress()

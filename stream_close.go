@@ -96,7 +96,7 @@ func (s *Stream) closeCause() error {
 func (s *Stream) keepLingering() {
 	x := s.extras()
 	if x.linger == nil {
-		x.linger = &linger{timer: s.loop.newInternalTimer(true, s.checkLinger)}
+		x.linger = &linger{timer: s.loop.newInternalTimer(realTimeTimer, s.checkLinger)}
 	}
 	x.linger.progressAt = s.loop.clock.real()
 	x.linger.timer.Reset(quietPeer)

@@ -146,7 +146,7 @@ func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, er
 
 func (l *Loop) newListener(socket acceptSource, addr net.Addr, onAccept func(*Stream)) *Listener {
 	ln := &Listener{handle: l.newHandle(), socket: socket, addr: addr, onAccept: onAccept}
-	ln.retry = l.newInternalTimer(true, ln.resume)
+	ln.retry = l.newInternalTimer(realTimeTimer, ln.resume)
 	if tcp, ok := addr.(*net.TCPAddr); ok {
 		ln.port, ln.wildcard = uint16(tcp.Port), tcp.IP.IsUnspecified()
 	}

@@ -173,7 +173,7 @@ func (t *Task) interruption() error {
 
 func (t *Task) alarm() *Timer {
 	if t.timer == nil {
-		t.timer = t.loop.newInternalTimer(false, t.wakeNext)
+		t.timer = t.loop.newInternalTimer(internalTimer, t.wakeNext)
 	}
 	return t.timer
 }

@@ -10,9 +10,17 @@ type Timer struct {
 	fn     func()
 	period time.Duration // oneShot, or an interval's period
 	timerPlace
-	internal bool // the library's own, closed by its owner and hidden from users
-	realTime bool
 }
+
+// timerRole tells users' timers from the library's own, which their owners stop and
+// users never see.
+type timerRole uint8
+
+const (
+	usersTimer timerRole = iota
+	internalTimer
+	realTimeTimer // internal, and not subject to virtual time
+)
 
 const oneShot time.Duration = -1
 
@@ -35,8 +43,10 @@ func (l *Loop) Every(d time.Duration, fn func()) *Timer {
 
 // newInternalTimer returns a stopped timer that does not keep the loop alive. Its
 // owner must stop it on closing.
-func (l *Loop) newInternalTimer(realTime bool, fn func()) *Timer {
-	return &Timer{handle: handle{loop: l, unref: true}, fn: fn, period: oneShot, internal: true, realTime: realTime}
+func (l *Loop) newInternalTimer(role timerRole, fn func()) *Timer {
+	t := &Timer{handle: handle{loop: l, unref: true}, fn: fn, period: oneShot}
+	t.role = role
+	return t
 }
 
 // Stop stops the timer and reports whether it was still going to fire.
@@ -60,12 +70,12 @@ func (t *Timer) Reset(d time.Duration) bool {
 	if t.period != oneShot {
 		t.period = d
 	}
-	when := t.now().add(d)
+	h, when := t.heap(), t.now().add(d)
 	if t.active {
-		t.heap().move(t, when, d)
+		h.move(t, when, d)
 		return true
 	}
-	t.heap().add(t, when, d)
+	h.add(t, when, d)
 	t.setStarted(true)
 	return false
 }
@@ -82,7 +92,7 @@ func (t *Timer) abort(cause error) {
 func (t *Timer) setStarted(started bool) {
 	t.setActive(started)
 	switch {
-	case t.internal:
+	case t.role != usersTimer:
 	case started:
 		t.loop.census.timers.Add(1)
 	default:
@@ -93,17 +103,18 @@ func (t *Timer) setStarted(started bool) {
 func (t *Timer) site() site { return site{"timer", funcPC(t.fn)} }
 
 func (t *Timer) heap() *timerHeap {
-	if t.realTime {
+	if t.role == realTimeTimer {
 		return &t.loop.realTimers
 	}
 	return &t.loop.timers
 }
 
 func (t *Timer) now() instant {
-	if t.realTime {
-		return t.loop.clock.real()
+	c := &t.loop.clock
+	if c.isVirtual && t.role != realTimeTimer {
+		return c.virtual
 	}
-	return t.loop.clock.now()
+	return c.real()
 }
 
 func (l *Loop) hasTimers() bool { return !l.timers.empty() || !l.realTimers.empty() }

@@ -48,10 +48,11 @@ type chainTail struct {
 type timerPlace struct {
 	when       instant
 	seq        uint64
-	prev, next *Timer // in the chain
-	index      int32  // in entries, for a chain's head
-	slot       uint16 // in tails
-	pushedBack bool   // when and seq are later than this place
+	prev, next *Timer    // in the chain
+	index      int32     // in entries, for a chain's head
+	slot       uint16    // in tails
+	role       timerRole // says which heap
+	pushedBack bool      // when and seq are later than this place
 }
 
 func (h *timerHeap) empty() bool { return len(h.entries) == 0 }

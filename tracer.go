@@ -141,7 +141,7 @@ func (o *observer) recording() bool { return o.tracer.Regions && trace.IsEnabled
 func (o *observer) enterTimer(t *Timer) {
 	o.enterPhase(PhaseTimers)
 	if o.loop.opts.MeasureLag {
-		if t.realTime || !o.loop.clock.isVirtual {
+		if t.role == realTimeTimer || !o.loop.clock.isVirtual {
 			o.late = max(o.late, time.Duration(t.now()-t.when))
 		}
 	}

@@ -137,7 +137,7 @@ func (u *UDP) send() {
 	case left == 0:
 		u.abort(nil)
 	case u.deadline == nil:
-		u.deadline = u.loop.newInternalTimer(true, func() { u.abort(os.ErrDeadlineExceeded) })
+		u.deadline = u.loop.newInternalTimer(realTimeTimer, func() { u.abort(os.ErrDeadlineExceeded) })
 		fallthrough
 	case left < before:
 		u.deadline.Reset(u.loop.opts.CloseTimeout)

@@ -11,6 +11,7 @@ const (
 	minShift = 9  // the smallest block is 512 bytes
 	maxShift = 17 // larger blocks are not pooled
 
+	maxLast    = 2 << 10
 	queueBlock = 64 << 10
 )
 
@@ -31,10 +32,15 @@ func (b *Block) Bytes() []byte {
 
 // Pool recycles blocks. The garbage collector empties it after a burst.
 type Pool struct {
+	last  *Block // if small. Request and reply reuse it at a fraction of a sync.Pool's cost.
 	sizes [maxShift - minShift + 1]sync.Pool
 }
 
 func (p *Pool) get(n int) *Block {
+	if b := p.last; b != nil && n <= cap(b.buf) {
+		p.last = nil
+		return b
+	}
 	shift := max(bits.Len(uint(n-1)), minShift)
 	if shift > maxShift {
 		return &Block{buf: make([]byte, 0, n)}
@@ -47,10 +53,16 @@ func (p *Pool) get(n int) *Block {
 
 // Free takes back b, which may be nil.
 func (p *Pool) Free(b *Block) {
-	if b != nil && cap(b.buf) <= 1<<maxShift {
-		*b = Block{buf: b.buf[:0]}
-		p.sizes[bits.Len(uint(cap(b.buf)-1))-minShift].Put(b)
+	if b == nil || cap(b.buf) > 1<<maxShift {
+		return
 	}
+	b.buf, b.off, b.next = b.buf[:0], 0, nil
+	if cap(b.buf) <= maxLast {
+		if b, p.last = p.last, b; b == nil {
+			return
+		}
+	}
+	p.sizes[bits.Len(uint(cap(b.buf)-1))-minShift].Put(b)
 }
 
 // Append adds data to b and returns the block to use from now on. The time it takes

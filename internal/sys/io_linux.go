@@ -5,6 +5,7 @@ package sys
 import (
 	"encoding/binary"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -13,7 +14,7 @@ import (
 )
 
 // None of these calls can block, so they are made raw, without telling the
-// scheduler. On sockets, recvfrom and sendto also skip the kernel's file layer.
+// scheduler, and through package syscall, which is two frames nearer the kernel. On sockets, recvfrom and sendto also skip the kernel's file layer.
 
 const sendFlags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
 
@@ -48,7 +49,7 @@ func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	for {
 		n, errno := uintptr(0), fault.Errno(kindOf(trap))
 		if errno == 0 {
-			n, _, errno = unix.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
+			n, _, errno = syscall.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
 		}
 		if errno == 0 {
 			return int(n), nil
@@ -77,7 +78,7 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	}
 	var sa unix.RawSockaddrAny
 	size := uint32(unix.SizeofSockaddrAny)
-	n, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
+	n, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
 		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 {
 		return -1, peer, errno
