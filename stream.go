@@ -32,7 +32,7 @@ type Stream struct {
 	// The addresses of an accepted TCP stream, in less room than a net.Addr takes.
 	listener *Listener
 	peer     netip.AddrPort
-	localIP  netip.Addr
+	localIP  *netip.Addr // nil unless the listener has a wildcard address
 
 	more *streamExtras // see extras
 }
@@ -136,8 +136,8 @@ func (s *Stream) LocalAddr() net.Addr {
 	switch {
 	case s.more != nil && s.more.local != nil:
 		return s.more.local
-	case s.localIP.IsValid():
-		return net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.localIP, s.listener.port))
+	case s.localIP != nil:
+		return net.TCPAddrFromAddrPort(netip.AddrPortFrom(*s.localIP, s.listener.port))
 	case s.listener != nil:
 		return s.listener.addr
 	}

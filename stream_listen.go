@@ -31,8 +31,9 @@ type Listener struct {
 	dealer   *sharedPort // if not nil, it gets the connections
 	addr     net.Addr
 	port     uint16
-	wildcard bool // each connection has a local address of its own
-	tuned    bool // connections inherit their socket options
+	wildcard bool        // each connection has a local address of its own
+	lastIP   *netip.Addr // the latest of those, which the next is likely to share
+	tuned    bool        // connections inherit their socket options
 	onAccept func(*Stream)
 	tls      *tlsAcceptor
 
@@ -265,7 +266,10 @@ func (ln *Listener) take(fd int, peer netip.AddrPort) {
 	s := ln.loop.newStream(fd, state)
 	s.peer = peer
 	if ln.wildcard {
-		s.localIP = sys.LocalIP(fd)
+		if ip := sys.LocalIP(fd); ln.lastIP == nil || *ln.lastIP != ip {
+			ln.lastIP = new(ip)
+		}
+		s.localIP = ln.lastIP
 	} else if state&isTCP == 0 {
 		if path := sys.PeerPath(fd); path != "" {
 			s.extras().remote = &net.UnixAddr{Net: "unix", Name: path}

@@ -7,7 +7,7 @@ import (
 // On Linux a pipe that carries bulk data splices it, so the bytes stay in the kernel.
 
 const (
-	relaySize = 512 << 10
+	relaySize = 1 << 20
 	relayFrom = 16 << 10 // for smaller reads, copying is the cheaper way
 )
 

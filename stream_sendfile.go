@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +17,11 @@ import (
 )
 
 const (
-	sendfileStep = 8 << 20   // the most that one job sends, so that the pool's queue moves
-	copyStep     = 128 << 10 // the buffer of a file that has to be copied
+	sendfileStep = 8 << 20 // the most that one job sends, so that the pool's queue moves
+	// A job waits this long for a peer that has just been as quick, which costs less
+	// than going back to the loop and out again.
+	fastPeer = time.Millisecond
+	copyStep = 128 << 10 // the buffer of a file that has to be copied
 )
 
 // SendFile sends n bytes of f, from offset off; a negative n means up to its end.
@@ -97,6 +101,7 @@ type fileSend struct {
 	toEnd           bool
 	copies          bool // by reading and writing, not with sendfile
 	buf             []byte
+	steppedAt       instant // when the last step ended
 	done            func(int64, error)
 
 	// What was asked of the stream between this file and the next.
@@ -212,11 +217,13 @@ type fileStep struct {
 	buf       []byte
 	off, want int64
 	moved     int64
+	patient   bool // see fastPeer
 }
 
 func (send *fileSend) startStep() {
 	s := send.stream
 	step := &fileStep{send: send, socket: int(s.fd), off: send.off, want: min(send.left, sendfileStep)}
+	step.patient = send.sent > 0 && s.loop.clock.real() < send.steppedAt.add(fastPeer)
 	if send.copies {
 		if send.buf == nil {
 			send.buf = make([]byte, min(send.left, copyStep, int64(max(s.loop.opts.MaxBacklog/4, 1))))
@@ -253,7 +260,11 @@ func (step *fileStep) sendFrom(fd int) error {
 		step.moved += int64(n)
 		if n == 0 && err == nil {
 			return io.EOF
-		} else if err = cmp.Or(err, step.Err()); err != nil && !errors.Is(err, unix.EINTR) {
+		}
+		if errors.Is(err, unix.EAGAIN) && step.patient && sys.AwaitRoom(step.socket, fastPeer) {
+			err = nil
+		}
+		if err = cmp.Or(err, step.Err()); err != nil && !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
@@ -270,6 +281,7 @@ func (step *fileStep) callDone(_ *Loop, _ uintptr, err error) {
 		return
 	}
 	s.more.files.step = nil
+	send.steppedAt = s.loop.clock.real()
 	step.account()
 	switch {
 	case s.closed:

@@ -128,7 +128,7 @@ func (s *Stream) aboveHighWater() bool {
 }
 
 // safeWriteSize returns how much a producer that stops at high water may write at once.
-func (s *Stream) safeWriteSize() int { return min(max(s.loop.opts.MaxBacklog/4, 1), 512<<10) }
+func (s *Stream) safeWriteSize() int { return min(max(s.loop.opts.MaxBacklog/4, 1), 1<<20) }
 
 func (s *Stream) hasRoom(n int) bool {
 	l := s.loop
