@@ -133,7 +133,10 @@ func (l *Loop) fireTimers(h *timerHeap, now instant) {
 	// A timer started during the pass sorts behind all that were due, and waits for
 	// the next one, so that I/O gets its turn.
 	lastStarted := h.seq
-	for t := h.due(now); t != nil && t.seq <= lastStarted; t = h.due(now) {
+	for t, fired := h.due(now), 1; t != nil && t.seq <= lastStarted; t, fired = h.due(now), fired+1 {
+		if fired%prefetchEvery == 0 {
+			h.prefetch()
+		}
 		if l.observer != nil {
 			l.observer.enterTimer(t)
 		}

@@ -14,12 +14,14 @@ import (
 //   - A timer that is pushed back keeps its place, which is then a lower bound. It
 //     is moved when it surfaces, however often it was pushed back before.
 type timerHeap struct {
-	entries []heapEntry
-	tails   *[tailSlots]chainTail // nil while the heap is too small for chains to pay
-	seq     uint64                // of the latest start
+	entries    []heapEntry
+	tails      *[tailSlots]chainTail // nil while the heap is too small for chains to pay
+	prefetched int32                 // only keeps those loads from being optimised away
+	seq        uint64                // of the latest start
 }
 
 const (
+	prefetchEvery = 64 // firings
 	heapArity     = 4
 	tailBits      = 10
 	tailSlots     = 1 << tailBits
@@ -76,6 +78,16 @@ func (h *timerHeap) due(now instant) *Timer {
 		h.push(t)
 	}
 	return nil
+}
+
+// prefetch reads the timers that a long pass will soon need. These loads overlap,
+// where the pass would wait for memory once per timer.
+func (h *timerHeap) prefetch() {
+	for _, e := range h.entries[:min(len(h.entries), 2*prefetchEvery)] {
+		if next := e.head.next; next != nil {
+			h.prefetched += next.owed + next.index // a timer spans two cache lines
+		}
+	}
 }
 
 // add starts t, whose deadline when is a delay of d.
