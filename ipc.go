@@ -15,7 +15,7 @@ import (
 )
 
 // ErrMalformedMessage reports that the peer of an [IPC] sent a line that is not JSON.
-var ErrMalformedMessage = jsonline.ErrMalformed
+var ErrMalformedMessage = errors.New("evloop: malformed message")
 
 var errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
 
@@ -156,7 +156,7 @@ func (c *IPC) feed(p []byte) {
 	case errors.Is(err, jsonline.ErrTooLong):
 		c.cause = fmt.Errorf("%w: a message is longer than %d bytes", ErrBufferFull, limit)
 	case err != nil:
-		c.cause = err
+		c.cause = fmt.Errorf("%w: %w", ErrMalformedMessage, err)
 	case handles > 0:
 		// Reading has closed the descriptors. A refusal would only make Node send them again.
 		c.loop.logger().Warn("evloop: a message came with a socket, which was closed")

@@ -34,8 +34,8 @@ var errEndlessClose = errors.New("evloop: callbacks kept starting work during Cl
 // are already running, and delivers every completion owed. Requests started
 // meanwhile fail with [ErrClosed].
 //
-// It returns an error if it dropped written bytes, if a callback panicked with no
-// OnPanic to take it, or if it had to cut off callbacks that kept starting work.
+// It returns an error if it dropped bytes written to a stream or file, if a callback
+// panicked with no OnPanic to take it, or if it had to cut off callbacks that kept starting work.
 //
 // Afterwards calls that can return ErrClosed do, the methods of [Handle] are
 // harmless, and starting a request panics.

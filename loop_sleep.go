@@ -61,7 +61,9 @@ func (l *Loop) sleep(now, deadline instant) []readiness {
 		return nil
 	}
 	q.sleeper = where
-	q.meter.beginSleep(&l.clock)
+	if !q.meter.sampler.skips() {
+		q.meter.beginSleep(l.clock.real())
+	}
 	l.publish()
 	q.mu.Unlock()
 

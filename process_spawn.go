@@ -29,7 +29,8 @@ const maxUnread = 1 << 20
 // Spawn starts cmd, and returns once the program is running. The standard streams
 // named in pipes become the process's Stdin, Stdout and Stderr; the others, and all
 // else in cmd, work as in package exec. The loop reaps the child, so do not call
-// cmd.Wait. A failure leaves cmd as it was, and nothing to close.
+// cmd.Wait, and ask for pipes here and not by cmd.StdoutPipe, which reaping closes.
+// A failure leaves cmd as it was, and nothing to close.
 //
 // Give Stdout and Stderr a reader, or Pause them, before returning to the loop.
 // Output without a reader never holds up the child: it is dropped when it ends or the

@@ -66,7 +66,7 @@ type PoolStats struct {
 // JobStats describes the slots and the queue of one kind of job.
 type JobStats struct {
 	Slots   int `json:"slots"`   // how many jobs may run at once
-	Running int `json:"running"` // slots in use
+	Running int `json:"running"` // jobs that have begun, each in a slot
 	Queued  int `json:"queued"`  // jobs that have not begun
 
 	// Waited counts the jobs that found no free slot.

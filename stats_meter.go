@@ -73,15 +73,20 @@ const (
 
 func (s *sleepSampler) cycle() time.Duration { return s.last[activityIdle] + s.last[activityBusy] }
 
-// beginSleep is called as the loop goes to sleep.
-func (m *meter) beginSleep(c *clock) {
-	s := &m.sampler
-	if s.skip > 0 {
-		s.skip--
-		return
+// skips reports whether the sleep that is beginning goes untimed.
+func (s *sleepSampler) skips() bool {
+	if s.skip == 0 {
+		return false
 	}
+	s.skip--
+	return true
+}
+
+// beginSleep is called for each of the other sleeps.
+func (m *meter) beginSleep(now instant) {
+	s := &m.sampler
 	timed := m.activity == activityBusy
-	m.switchTo(activityIdle, c.real())
+	m.switchTo(activityIdle, now)
 	if s.streak = min(s.streak+1, sampleAfter); s.cycle() > fastOccasion {
 		s.streak = 0
 	}

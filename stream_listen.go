@@ -78,7 +78,8 @@ func (s *listeningSocket) close(bool) {
 }
 
 // Listen listens on address and calls onAccept with each connection. Networks and
-// addresses are those of [net.Listen], for tcp and unix.
+// addresses are those of [net.Listen], for tcp and unix. A host name is resolved
+// within the call, which blocks the loop; an IP address is not.
 func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
 	require(onAccept != nil, "Listen", "callback")
 	if l.stage != stageOpen {

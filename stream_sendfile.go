@@ -17,11 +17,9 @@ import (
 )
 
 const (
-	sendfileStep = 8 << 20 // the most that one job sends, so that the pool's queue moves
-	// A job waits this long for a peer that has just been as quick, which costs less
-	// than going back to the loop and out again.
-	fastPeer = time.Millisecond
-	copyStep = 128 << 10 // the buffer of a file that has to be copied
+	sendfileCall = 8 << 20
+	sendfileTurn = 25 * time.Millisecond // after which a job makes way for the pool's queue
+	copyStep     = 128 << 10             // the buffer of a file that has to be copied
 )
 
 // SendFile sends n bytes of f, from offset off; a negative n means up to its end.
@@ -101,7 +99,6 @@ type fileSend struct {
 	toEnd           bool
 	copies          bool // by reading and writing, not with sendfile
 	buf             []byte
-	steppedAt       instant // when the last step ended
 	done            func(int64, error)
 
 	// What was asked of the stream between this file and the next.
@@ -217,13 +214,11 @@ type fileStep struct {
 	buf       []byte
 	off, want int64
 	moved     int64
-	patient   bool // see fastPeer
 }
 
 func (send *fileSend) startStep() {
 	s := send.stream
-	step := &fileStep{send: send, socket: int(s.fd), off: send.off, want: min(send.left, sendfileStep)}
-	step.patient = send.sent > 0 && s.loop.clock.real() < send.steppedAt.add(fastPeer)
+	step := &fileStep{send: send, socket: int(s.fd), off: send.off, want: send.left}
 	if send.copies {
 		if send.buf == nil {
 			send.buf = make([]byte, min(send.left, copyStep, int64(max(s.loop.opts.MaxBacklog/4, 1))))
@@ -255,14 +250,11 @@ func (step *fileStep) callWork() (err error) {
 }
 
 func (step *fileStep) sendFrom(fd int) error {
-	for step.moved < step.want {
-		n, err := sys.SendFile(step.socket, fd, step.off+step.moved, int(step.want-step.moved))
+	for began := time.Now(); step.moved < step.want && time.Since(began) < sendfileTurn; {
+		n, err := sys.SendFile(step.socket, fd, step.off+step.moved, int(min(step.want-step.moved, sendfileCall)))
 		step.moved += int64(n)
 		if n == 0 && err == nil {
 			return io.EOF
-		}
-		if errors.Is(err, unix.EAGAIN) && step.patient && sys.AwaitRoom(step.socket, fastPeer) {
-			err = nil
 		}
 		if err = cmp.Or(err, step.Err()); err != nil && !errors.Is(err, unix.EINTR) {
 			return err
@@ -281,7 +273,6 @@ func (step *fileStep) callDone(_ *Loop, _ uintptr, err error) {
 		return
 	}
 	s.more.files.step = nil
-	send.steppedAt = s.loop.clock.real()
 	step.account()
 	switch {
 	case s.closed:

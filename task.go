@@ -116,6 +116,16 @@ func Await[T any](t *Task, start func(ctx context.Context, done func(T, error)))
 	return result.value, result.err
 }
 
+// Await is the function [Await] for a request that has no result but its error, such
+// as [Loop.WriteFile].
+func (t *Task) Await(start func(ctx context.Context, done func(error))) error {
+	require(start != nil, "Await", "callback")
+	_, err := Await(t, func(ctx context.Context, done func(struct{}, error)) {
+		start(ctx, func(err error) { done(struct{}{}, err) })
+	})
+	return err
+}
+
 // Context returns a context that ends with the one given to [Loop.Async], on
 // [Loop.Close], and when the task returns.
 func (t *Task) Context() context.Context { return &t.ctx }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"runtime"
 	"testing"
@@ -337,4 +338,21 @@ func TestMisusedTaskPanicsWithTheReason(t *testing.T) {
 	wantMention(t, panicOf(func() { _ = awaitForever(task) }), "Await", "outside its task")
 	wantMention(t, panicOf(func() { l.Async(t.Context(), nil, nil) }), "Async", "nil callback")
 	run(t, l)
+}
+
+func TestTaskAwaitsARequestThatHasOnlyAnError(t *testing.T) {
+	l := newLoop(t, nil)
+	var got []error
+	l.Async(t.Context(), func(task *evloop.Task) error {
+		for _, name := range []string{"/file", "/missing/file"} {
+			got = append(got, task.Await(func(ctx context.Context, done func(error)) {
+				l.WriteFile(ctx, t.TempDir()+name, []byte("x"), 0o600, done)
+			}))
+		}
+		return nil
+	}, nil)
+	run(t, l)
+	if len(got) != 2 || got[0] != nil || !errors.Is(got[1], os.ErrNotExist) {
+		t.Errorf("got %v, want nil and then a missing directory", got)
+	}
 }

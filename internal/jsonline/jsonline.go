@@ -12,7 +12,7 @@ import (
 
 // The ways in which input can be wrong.
 var (
-	ErrMalformed = errors.New("evloop: malformed message")
+	ErrMalformed = errors.New("not JSON")
 	ErrTooLong   = errors.New("message is too long")
 )
 
@@ -47,7 +47,7 @@ func (d *Decoder) Feed(p []byte, limit int) (handles int, err error) {
 		}
 		line := d.buf[d.partial:]
 		if !json.Valid(line) {
-			return handles, fmt.Errorf("%w: %.40q is not JSON", ErrMalformed, line)
+			return handles, fmt.Errorf("%.40q is %w", line, ErrMalformed)
 		}
 		if command, payload := internal(line); command != "" {
 			d.buf = d.buf[:d.partial]

@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -48,12 +47,6 @@ func SendFile(socket, file int, off int64, n int) (int, error) {
 	}
 	n, err := unix.Sendfile(socket, file, &off, fault.Size(fault.SendFile, n))
 	return max(n, 0), err
-}
-
-// AwaitRoom blocks for at most limit, and reports whether a write to fd would now not.
-func AwaitRoom(fd int, limit time.Duration) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(limit.Milliseconds())) // a failure is no room
-	return n > 0
 }
 
 // Tune gives a TCP socket the options that package net does. Failures are ignored:
