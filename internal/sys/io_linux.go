@@ -47,7 +47,7 @@ func Write(fd int, socket bool, vec [][]byte) (int, error) {
 
 func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	for {
-		n, errno := uintptr(0), fault.Errno(kindOf(trap))
+		n, errno := uintptr(0), injected(trap)
 		if errno == 0 {
 			n, _, errno = syscall.RawSyscall6(trap, uintptr(fd), uintptr(p), uintptr(a), uintptr(b), 0, 0)
 		}
@@ -59,16 +59,20 @@ func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	}
 }
 
-func kindOf(trap uintptr) fault.Call {
+// injected returns what the call must fail with instead of being made, or 0.
+func injected(trap uintptr) unix.Errno {
+	if !fault.Enabled {
+		return 0
+	}
 	switch trap {
 	case unix.SYS_READ, unix.SYS_RECVFROM:
-		return fault.Read
+		return fault.Errno(fault.Read)
 	case unix.SYS_RECVMMSG:
-		return fault.Receive
+		return fault.Errno(fault.Receive)
 	case unix.SYS_SENDMMSG:
-		return fault.Send
+		return fault.Errno(fault.Send)
 	}
-	return fault.Write
+	return fault.Errno(fault.Write)
 }
 
 // Accept returns a non-blocking connection and, for TCP, its peer.
