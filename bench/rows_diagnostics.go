@@ -31,7 +31,7 @@ var diagnosticRows = []row{
 func instrumentRow(name, title string, m method, job string) row {
 	return row{
 		name: "diagnostics/" + name, title: title, method: m, job: job,
-		contenders: []string{"evloop", "evloop+lag", "evloop+watchdog", "evloop+hooks", "evloop+regions", "evloop+regions+record"},
+		contenders: []string{"evloop", "evloop+stats", "evloop+lag", "evloop+watchdog", "evloop+hooks", "evloop+regions", "evloop+regions+record"},
 		metrics:    []metric{timeEach}, sheet: instrumentSheet,
 	}
 }

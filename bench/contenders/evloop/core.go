@@ -33,6 +33,9 @@ func init() {
 // newLoop makes a loop. With watch=1 it watches a silent pipe, which does not keep it alive.
 func newLoop() *evloop.Loop {
 	l := work.Must(evloop.New(options()))
+	if work.On("stats") { // from the first call on, every sleep is timed
+		l.Stats()
+	}
 	if work.On("watch") {
 		work.Must(l.Watch(pipe()[0], evloop.Readable, func(evloop.Events) {
 			log.Fatal("an empty pipe was reported readable")
