@@ -2,7 +2,7 @@ package main
 
 var instrumentSheet = &sheet{
 	title:   "Time for each operation with one instrument on",
-	columns: []string{"none", "MeasureLag", "Watchdog", "Tracer hooks", "Regions", "Regions, recording"},
+	columns: []string{"none", "Stats read", "MeasureLag", "Watchdog", "Tracer hooks", "Regions", "Regions, recording"},
 }
 
 var diagnosticRows = []row{
