@@ -47,7 +47,7 @@ type jobState struct {
 	spare       []*job // collecting them would cost more than running them
 }
 
-const maxSpareJobs = 1024
+const maxSpareJobs = 256
 
 func (l *Loop) newJob() *job {
 	last := len(l.jobs.spare) - 1

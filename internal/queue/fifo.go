@@ -9,7 +9,7 @@ import (
 
 const (
 	chunkLen = 255 // with the link, a chunk of two-word items fills 4 KiB
-	maxSpare = 32  // chunks kept for good
+	maxSpare = 16  // chunks kept for good
 )
 
 type chunk[T any] struct {
