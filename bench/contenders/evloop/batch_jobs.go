@@ -18,6 +18,8 @@ func init() {
 	operations["async"] = func(b *batch) { b.tasks(func(*evloop.Task) error { return nil }) }
 	operations["sleep"] = func(b *batch) { b.tasks(yield) }
 	operations["await"] = (*batch).await
+	operations["task-await"] = (*batch).taskAwait
+	operations["sleepers"] = (*batch).sleepers
 	operations["wait"] = (*batch).wait
 	operations["unwind"] = (*batch).unwind
 }
@@ -63,6 +65,16 @@ func (b *batch) await() {
 		_, err := evloop.Await(t, submit)
 		return err
 	})
+}
+
+func (b *batch) taskAwait() {
+	immediate := func(_ context.Context, done func(error)) { b.Immediate(func() { done(nil) }) }
+	b.tasks(func(t *evloop.Task) error { return t.Await(immediate) })
+}
+
+func (b *batch) sleepers() {
+	next := hours()
+	b.tasks(func(t *evloop.Task) error { return t.Sleep(next()) })
 }
 
 func (b *batch) wait() {

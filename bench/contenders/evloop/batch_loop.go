@@ -13,6 +13,7 @@ func init() {
 	operations["timers"] = (*batch).timers
 	operations["timers-stop"] = func(b *batch) { stopAll(b, b.distantTimer) }
 	operations["timers-reset"] = (*batch).resetTimers
+	operations["deadlines"] = (*batch).deadlines
 	operations["intervals"] = (*batch).intervals
 	operations["closes"] = (*batch).closes
 	operations["loop-close"] = (*batch).loopClose
@@ -38,6 +39,20 @@ func (b *batch) distantTimer() *evloop.Timer { return b.AfterFunc(time.Hour, b.c
 func (b *batch) timers() {
 	next := work.Durations()
 	b.timeEach(func() { b.AfterFunc(next()/10_000, b.count) })
+}
+
+// hours returns a longer duration each time, so that on a virtual clock each takes a tick of its own.
+func hours() func() time.Duration {
+	var d time.Duration
+	return func() time.Duration {
+		d += time.Hour
+		return d
+	}
+}
+
+func (b *batch) deadlines() {
+	next := hours()
+	b.timeEach(func() { b.AfterFunc(next(), b.count) })
 }
 
 func stopAll[T interface{ Stop() bool }](b *batch, start func() T) {

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
+	"log"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -25,6 +28,11 @@ func init() {
 	operations["watchers"] = (*batch).watchers
 	operations["dial"] = (*batch).dials
 	operations["datagrams"] = (*batch).datagrams
+	operations["pause"] = (*batch).pauses
+	operations["idle-timeout"] = (*batch).idleTimeouts
+	operations["serve"] = (*batch).serves
+	operations["adopt-udp"] = (*batch).adoptUDP
+	operations["dial-udp"] = (*batch).dialUDP
 }
 
 var oneByte = work.Fill(1)
@@ -224,4 +232,71 @@ func (b *batch) datagrams() {
 	u := work.Must(b.ListenUDP("udp", work.Loopback))
 	to, done := u.LocalAddr(), b.succeeded
 	b.timeEach(func() { u.SendTo(oneByte, to, done) })
+}
+
+// pauses keeps each stream paused for a tick with a byte waiting, which it then reads.
+func (b *batch) pauses() {
+	streams := collect(b.n, func() *evloop.Stream {
+		fd, peer := b.socketPair()
+		work.Must(syscall.Write(peer, oneByte))
+		s := b.adopt(fd)
+		s.OnData(b.consume)
+		return s
+	})
+	b.time(func() {
+		scattered(streams, (*evloop.Stream).Pause)
+		work.Check(b.RunNoWait())
+		work.Expect("bytes read while paused", b.done, 0)
+		scattered(streams, (*evloop.Stream).Resume)
+	})
+}
+
+func (b *batch) idleTimeouts() {
+	streams := collect(b.n, func() *evloop.Stream {
+		fd, _ := b.socketPair()
+		s := b.adopt(fd)
+		s.OnData(b.consume)
+		s.OnClose(func(err error) {
+			if !errors.Is(err, os.ErrDeadlineExceeded) {
+				log.Fatalf("an idle stream ended with %v", err)
+			}
+			b.done++
+		})
+		return s
+	})
+	b.time(func() { scattered(streams, func(s *evloop.Stream) { s.SetIdleTimeout(time.Microsecond) }) })
+}
+
+// closeCounted closes a handle that has just been opened, and counts it once it has closed.
+func (b *batch) closeCounted(h evloop.Handle) {
+	h.OnClose(b.succeeded)
+	work.Check(h.Close())
+}
+
+// adoptAll times handing n of the standard library's sockets to the loop, and closing them.
+func adoptAll[S any](b *batch, open func() S, adopt func(S) (evloop.Handle, error)) {
+	sockets := collect(b.n, open)
+	b.time(func() {
+		handles := make([]evloop.Handle, b.n)
+		for i, socket := range sockets {
+			handles[i] = work.Must(adopt(socket))
+		}
+		scattered(handles, b.closeCounted)
+	})
+}
+
+func (b *batch) serves() {
+	adoptAll(b, func() net.Listener { return work.Must(net.Listen("tcp", work.Loopback)) },
+		func(ln net.Listener) (evloop.Handle, error) { return b.Serve(ln, (*evloop.Stream).Abort) })
+}
+
+func (b *batch) adoptUDP() {
+	adoptAll(b, func() net.PacketConn { return work.Must(net.ListenPacket("udp", work.Loopback)) },
+		func(c net.PacketConn) (evloop.Handle, error) { return b.AdoptUDP(c.(*net.UDPConn)) })
+}
+
+func (b *batch) dialUDP() {
+	addr := work.Must(b.ListenUDP("udp", work.Loopback)).LocalAddr().String()
+	dialled := func(u *evloop.UDP, err error) { b.closeCounted(work.Must(u, err)) }
+	b.timeEach(func() { b.DialUDP(context.Background(), "udp", addr, dialled) })
 }

@@ -22,13 +22,22 @@ func init() {
 	operations["open"] = (*batch).opens
 	operations["readat"] = func(b *batch) { b.positional((*evloop.File).ReadAt) }
 	operations["writeat"] = func(b *batch) { b.positional((*evloop.File).WriteAt) }
+	operations["file-read"] = func(b *batch) { b.sequential((*evloop.File).Read) }
+	operations["file-write"] = func(b *batch) { b.sequential((*evloop.File).Write) }
+	operations["file-stat"] = func(b *batch) { timeRequests(b, open(b.Loop, b.tempFile(0), os.O_RDONLY).Stat) }
+	operations["file-sync"] = (*batch).syncs
 	operations["readfile"] = (*batch).readFile
 	operations["writefile"] = (*batch).writeFile
 	operations["readdir"] = (*batch).readDir
-	operations["lookup"] = func(b *batch) { b.queries(b.LookupHost) }
-	operations["resolve"] = func(b *batch) { b.queries(b.ResolveHost) }
+	operations["lookup"] = func(b *batch) { queries(b, b.LookupHost, zoneHost) }
+	operations["resolve"] = func(b *batch) { queries(b, b.ResolveHost, zoneHost) }
+	operations["lookup-addr"] = func(b *batch) { queries(b, b.LookupAddr, zoneAddr) }
+	operations["resolve-addr"] = func(b *batch) { queries(b, b.ResolveAddr, zoneAddr) }
+	operations["resolve-mx"] = func(b *batch) { queries(b, b.ResolveMX, zoneHost) }
 	operations["signals"] = (*batch).signals
 	operations["children"] = (*batch).children
+	operations["kill"] = (*batch).kills
+	operations["stdin"] = (*batch).stdin
 	operations["stdout"] = (*batch).stdout
 	operations["ipc-messages"] = (*batch).ipcMessages
 	operations["ipc-message"] = (*batch).ipcMessage
@@ -51,10 +60,7 @@ func (b *batch) stats() {
 
 func (b *batch) opens() {
 	path := b.tempFile(0)
-	opened := func(f *evloop.File, err error) {
-		work.Must(f, err).OnClose(b.succeeded)
-		work.Check(f.Close())
-	}
+	opened := func(f *evloop.File, err error) { b.closeCounted(work.Must(f, err)) }
 	b.timeEach(func() { b.Open(context.Background(), path, opened) })
 }
 
@@ -64,6 +70,18 @@ func (b *batch) positional(call func(*evloop.File, context.Context, []byte, int6
 		call(f, ctx, data[at:at+1], int64(at), done)
 		at++
 	})
+}
+
+func (b *batch) sequential(call func(*evloop.File, context.Context, []byte, func(int, error))) {
+	b.positional(func(f *evloop.File, ctx context.Context, p []byte, _ int64, done func(int, error)) {
+		call(f, ctx, p, done)
+	})
+}
+
+// syncs has nothing to write, so that the disk is as little of the figure as it can be.
+func (b *batch) syncs() {
+	f, done := open(b.Loop, b.tempFile(0), os.O_RDWR), b.succeeded
+	b.timeEach(func() { f.Sync(context.Background(), done) })
 }
 
 func (b *batch) readFile() {
@@ -103,13 +121,19 @@ func (b *batch) readDir() {
 	})
 }
 
+const zoneHost = "bench.test."
+
+var zoneAddr = netip.MustParseAddr("127.0.0.77") // not one that the hosts file would answer for
+
 // queries asks a name server on loopback, whose work is in the figure.
-func (b *batch) queries(ask func(context.Context, *net.Resolver, string, func([]netip.Addr, error))) {
-	const host = "bench.test."
-	server := work.Must(dnstest.Start(dnstest.Zone{Hosts: map[string][]netip.Addr{host: {netip.MustParseAddr("127.0.0.1")}}}))
+func queries[Q, A any](b *batch, ask func(context.Context, *net.Resolver, Q, func(A, error)), question Q) {
+	server := work.Must(dnstest.Start(dnstest.Zone{
+		Hosts: map[string][]netip.Addr{zoneHost: {zoneAddr}},
+		MX:    map[string][]net.MX{zoneHost: {{Host: zoneHost}}},
+	}))
 	b.afterwards(func() { work.Check(server.Close()) })
 	resolver := server.Resolver()
-	timeRequests(b, func(ctx context.Context, done func([]netip.Addr, error)) { ask(ctx, resolver, host, done) })
+	timeRequests(b, func(ctx context.Context, done func(A, error)) { ask(ctx, resolver, question, done) })
 }
 
 func (b *batch) signals() {
@@ -126,13 +150,37 @@ func (b *batch) children() {
 	b.timeEach(func() { work.Must(b.Spawn(exec.Command(work.True), 0)).OnClose(b.succeeded) })
 }
 
-func (b *batch) stdout() {
-	path, harness := b.tempFile(0), os.Stdout
-	os.Stdout = work.Must(os.OpenFile(path, os.O_WRONLY, 0))
-	b.afterwards(func() {
-		work.Check(os.Stdout.Close())
-		os.Stdout = harness
+func (b *batch) kills() {
+	children := collect(b.n, func() *evloop.Process {
+		p := work.Must(b.Spawn(exec.Command("sleep", "60"), 0))
+		p.OnExit(func(state *os.ProcessState) {
+			if !state.Exited() {
+				b.done++
+			}
+		})
+		return p
 	})
+	b.time(func() { scattered(children, func(p *evloop.Process) { work.Check(p.Kill(syscall.SIGKILL)) }) })
+}
+
+// redirect puts a file in the place of a standard one for as long as the batch lasts.
+func (b *batch) redirect(standard **os.File, path string) {
+	harness, f := *standard, work.Must(os.OpenFile(path, os.O_RDWR, 0))
+	*standard = f
+	b.afterwards(func() {
+		work.Check(f.Close())
+		*standard = harness
+	})
+}
+
+func (b *batch) stdin() {
+	b.redirect(&os.Stdin, b.tempFile(b.n))
+	b.time(func() { work.Must(b.Stdin()).OnData(b.consume) })
+}
+
+func (b *batch) stdout() {
+	path := b.tempFile(0)
+	b.redirect(&os.Stdout, path)
 	s := work.Must(b.Stdout())
 	b.time(func() {
 		for range b.n {

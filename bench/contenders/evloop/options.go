@@ -10,7 +10,7 @@ import (
 
 // options returns the defaults, with the instruments and the pool that the parameters ask for.
 func options() *evloop.Options {
-	o := &evloop.Options{MeasureLag: work.On("lag")}
+	o := &evloop.Options{MeasureLag: work.On("lag"), VirtualTime: work.On("virtual")}
 	if work.On("pool") {
 		o.Pool = evloop.NewPool(&evloop.PoolOptions{Size: work.Int("pool")})
 	}
