@@ -54,10 +54,16 @@ func inheritedChannel() (fd int, err error) {
 	if text == "" {
 		return -1, ErrNoParentIPC
 	}
-	if fd, err = strconv.Atoi(text); err != nil || fd <= unix.Stderr || !sys.IsUnixStream(fd) {
+	fd, ok := parseChannelFD(text)
+	if !ok || !sys.IsUnixStream(fd) {
 		return -1, fmt.Errorf("evloop: %s=%q does not name a Unix stream socket above descriptor 2", channelFDVar, text)
 	}
 	return fd, nil
+}
+
+func parseChannelFD(text string) (fd int, ok bool) {
+	n, err := strconv.ParseInt(text, 10, 32) // the kernel would cut a longer one down to another descriptor
+	return int(n), err == nil && n > int64(unix.Stderr)
 }
 
 // hideParentIPC keeps a channel that ParentIPC has not yet taken from cmd.

@@ -2,7 +2,6 @@ package evloop
 
 import (
 	"cmp"
-	"errors"
 	"log/slog"
 	"os"
 	"runtime"
@@ -88,7 +87,8 @@ func poolSizeFromEnv(log *slog.Logger) int {
 	if text == "" {
 		return defaultPoolSize
 	}
-	if n, err := strconv.Atoi(text); n > 0 && (err == nil || errors.Is(err, strconv.ErrRange)) {
+	// Atoi saturates on overflow, but then does not look at the rest.
+	if n, _ := strconv.Atoi(text); n > 0 && strings.Trim(text[1:], "0123456789") == "" {
 		return n
 	}
 	log.Warn("evloop: "+poolSizeEnv+" is not a positive whole number", "value", text, "using", defaultPoolSize)

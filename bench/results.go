@@ -21,8 +21,11 @@ func parseSample(fields []string) (sample, error) {
 	for _, field := range fields {
 		key, text, _ := strings.Cut(field, "=")
 		value, err := strconv.ParseFloat(text, 64)
-		if err != nil || math.IsNaN(value) || math.IsInf(value, 0) {
+		if key == "" || err != nil || math.IsNaN(value) || math.IsInf(value, 0) {
 			return nil, fmt.Errorf("%q is not key=number", field)
+		}
+		if _, repeated := s[key]; repeated {
+			return nil, fmt.Errorf("%q is given twice", key)
 		}
 		s[key] = value
 	}

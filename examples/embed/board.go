@@ -61,7 +61,11 @@ func (b *board) subscribe(s *evloop.Stream) {
 
 func (b *board) publish(text string) {
 	b.messages++
-	b.broadcast(fmt.Appendf(nil, "id: %d\ndata: %s\n\n", b.messages, asData.Replace(text)))
+	b.broadcast(formatEvent(b.messages, text))
+}
+
+func formatEvent(id int, text string) []byte {
+	return fmt.Appendf(nil, "id: %d\ndata: %s\n\n", id, asData.Replace(text))
 }
 
 func (b *board) broadcast(event []byte) {

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // Zone is what a server knows. Names are in lower case and end in a dot. Any other
@@ -74,6 +75,7 @@ func (s *Server) serve() {
 // The wire format is that of RFC 1035, section 4.
 const (
 	headerLen = 12
+	maxLabel  = 63
 
 	typeA    = 1
 	typePTR  = 12
@@ -111,7 +113,7 @@ func parseQuestion(query []byte) (name string, kind uint16, end int, ok bool) {
 	at := headerLen
 	for at < len(query) && query[at] != 0 {
 		next := at + 1 + int(query[at])
-		if next > len(query) {
+		if query[at] > maxLabel || next > len(query) || slices.ContainsFunc(query[at+1:next], ambiguous) {
 			return "", 0, 0, false
 		}
 		name += strings.ToLower(string(query[at+1:next])) + "."
@@ -122,6 +124,9 @@ func parseQuestion(query []byte) (name string, kind uint16, end int, ok bool) {
 	}
 	return name, binary.BigEndian.Uint16(query[at+1:]), end, true
 }
+
+// ambiguous reports whether a byte of a label could make one name read as another.
+func ambiguous(b byte) bool { return b == '.' || b > unicode.MaxASCII }
 
 // records returns the data of name's records of a kind, and whether it has any at all.
 func (z *Zone) records(name string, kind uint16) (records [][]byte, exists bool) {
