@@ -48,7 +48,7 @@ func (m *meter) switchTo(next activity, now instant) {
 		m.spent[m.activity] += d
 		s.last[m.activity] = d
 	} else if s.skip = 0; d <= untimedCycles*fastOccasion {
-		idle := d * s.last[activityIdle] / max(s.cycle(), 1)
+		idle := time.Duration(int64(d) * int64(s.last[activityIdle]) / max(int64(s.cycle()), 1))
 		m.spent[activityIdle] += idle
 		m.spent[activityBusy] += d - idle
 	} else { // there is no telling whether that was a sleep or a stall

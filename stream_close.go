@@ -158,7 +158,15 @@ func (s *Stream) lateError() error {
 	if !s.is(sawEnd) || !s.is(isSocket) {
 		return nil
 	}
-	return sys.PendingError(int(s.fd))
+	if err := sys.PendingError(int(s.fd)); err != nil || !s.is(isTCP) {
+		return err
+	}
+	// The kernel reports a reset once, and some other call may have been told. An
+	// orderly end leaves no peer either, but only with every byte acknowledged.
+	if err := sys.LostPeer(int(s.fd)); err != nil && s.unacked() > 0 {
+		return err
+	}
+	return nil
 }
 
 // Abort closes the stream now. Output that has not been sent is dropped, a TCP peer

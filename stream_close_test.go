@@ -284,3 +284,26 @@ func TestAbortResetsAlsoInsideLoopClose(t *testing.T) {
 	must(t, l.Close())
 	wantReset(t, peer)
 }
+
+func TestCloseNoticesAResetWhoseErrorWasAlreadyTaken(t *testing.T) {
+	l := newLoop(t, &evloop.Options{CloseTimeout: 5 * time.Second})
+	s, peer := overTCP(t, l)
+	ended := false
+	var cause error
+	collectInput(s)
+	s.OnEnd(func([]byte) { ended = true })
+	s.OnClose(func(err error) { cause = err })
+	must(t, peer.Close())
+	tickUntil(t, l, func() bool { return ended })
+
+	put(t, s, "for nobody")
+	must(t, l.RunNoWait())
+	awaitKernel(t, s, unix.POLLERR)
+	must(t, s.Control(func(fd int) error {
+		_, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		return err
+	}))
+	must(t, s.Close())
+	run(t, l)
+	wantErr(t, cause, unix.ECONNRESET)
+}

@@ -78,7 +78,7 @@ func PendingError(fd int) error {
 	return err
 }
 
-// LostPeer returns ECONNRESET if a TCP socket that is still open for writing has no peer.
+// LostPeer returns ECONNRESET if a TCP socket has no peer: it was reset, or both ends have finished.
 func LostPeer(fd int) error {
 	if _, err := unix.Getpeername(fd); err != nil {
 		return unix.ECONNRESET
