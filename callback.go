@@ -66,6 +66,10 @@ func (l *Loop) invokeAt(pc uintptr, run func()) {
 	}
 }
 
+// nothingBetweenCalls reports whether a callback that has just returned can be called
+// again within the same invoke, with no one able to tell.
+func (l *Loop) nothingBetweenCalls() bool { return !l.callbacks.queued && l.observer == nil }
+
 // guard runs the callback at pc under the observer, and keeps its panic from leaving
 // a loop that has OnPanic or is closing.
 func (l *Loop) guard(pc uintptr, run func()) {

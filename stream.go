@@ -44,6 +44,7 @@ type streamState uint32
 const (
 	isSocket streamState = 1 << iota
 	isTCP
+	isTLS
 	offLoop   // the descriptor may block, so a blockingIO stands in for it
 	throttles // no input while the backlog is above high water
 

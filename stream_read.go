@@ -70,7 +70,10 @@ func (s *Stream) SetThrottle(on bool) {
 
 // wantsInput reports whether OnData may be called.
 func (s *Stream) wantsInput() bool {
-	return s.onData != nil && !s.is(paused|readEnded|closing) && !s.heldBack()
+	if s.onData == nil || s.is(paused|readEnded|closing) {
+		return false
+	}
+	return s.more == nil && s.out.Len() <= s.loop.opts.HighWater || !s.heldBack()
 }
 
 // heldBack reports whether back-pressure is holding input back.
@@ -153,7 +156,7 @@ func (s *Stream) readOnce() (more bool) {
 	if !s.noteRead(n, err) {
 		return false
 	}
-	if s.more != nil && s.more.tls != nil {
+	if s.is(isTLS) {
 		s.deliver(s.more.tls.decrypt(buf[:n]))
 	} else {
 		s.deliver(buf[:n])
@@ -224,13 +227,16 @@ func (s *Stream) offer(input []byte) {
 		}
 	}()
 	for consumed := 1; consumed > 0 && len(rest) > 0 && s.wantsInput(); {
-		consumed = 0
 		invokeFor(s, s.onData, func() {
-			n := s.onData(rest[:len(rest):len(rest)])
-			if n < 0 || n > len(rest) {
-				panic(fmt.Sprintf("evloop: OnData's callback consumed %d of %d bytes", n, len(rest)))
+			for again := true; again; {
+				consumed = 0
+				n := s.onData(rest[:len(rest):len(rest)])
+				if n < 0 || n > len(rest) {
+					panic(fmt.Sprintf("evloop: OnData's callback consumed %d of %d bytes", n, len(rest)))
+				}
+				consumed, rest = n, rest[n:]
+				again = n > 0 && len(rest) > 0 && s.loop.nothingBetweenCalls() && s.wantsInput()
 			}
-			consumed, rest = n, rest[n:]
 		})
 	}
 	returned = true

@@ -27,6 +27,17 @@ var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, unix.EPIPE)
 // It returns [ErrClosed] after Close or CloseWrite. If the backlog would pass its
 // limit, the stream is aborted and the error is [ErrBufferFull].
 func (s *Stream) Write(p []byte) (int, error) {
+	// A pipelined server's usual write: one more small one for the block being gathered.
+	l, size := s.loop, s.out.Len()+len(p)
+	if s.state&(gathering|isTLS|writeShut|shutDue|sendingFile) == gathering && size < min(directSize, l.opts.HighWater) &&
+		l.streams.backlog.Load() <= int64(l.opts.MaxLoopBacklog-len(p)) && s.out.TryAppend(p) {
+		l.streams.backlog.Add(int64(len(p)))
+		return len(p), nil
+	}
+	return s.write(p)
+}
+
+func (s *Stream) write(p []byte) (int, error) {
 	if s.is(writeShut | shutDue) {
 		if s.is(closing) {
 			return 0, ErrClosed
@@ -54,7 +65,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 // transmit puts the application's bytes next in line.
 func (s *Stream) transmit(p []byte) {
-	if s.more != nil && s.more.tls != nil {
+	if s.is(isTLS) {
 		s.more.tls.write(p)
 	} else {
 		s.output(p)
@@ -105,7 +116,7 @@ func (s *Stream) flushNow() {
 
 // seal moves what TLS has gathered into the queue.
 func (s *Stream) seal() {
-	if s.more != nil && s.more.tls != nil {
+	if s.is(isTLS) {
 		s.more.tls.seal()
 	}
 }
@@ -113,7 +124,7 @@ func (s *Stream) seal() {
 // Buffered returns the backlog: the bytes written that the kernel has not yet taken.
 func (s *Stream) Buffered() int {
 	n := s.out.Len()
-	if s.more != nil && s.more.tls != nil {
+	if s.is(isTLS) {
 		n += len(s.more.tls.gathered.Bytes())
 	}
 	if s.is(sendingFile) {
@@ -236,7 +247,7 @@ func (s *Stream) shutWrite() {
 		s.state |= shutDue
 		return
 	}
-	if !s.is(writeShut) && s.more != nil && s.more.tls != nil {
+	if !s.is(writeShut) && s.is(isTLS) {
 		s.more.tls.sayFarewell()
 	}
 	if s.state |= writeShut; !s.is(blocked) && !s.closed {

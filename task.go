@@ -37,6 +37,8 @@ type Task struct {
 	err       error
 	panicked  *PanicError
 
+	spareResult any // an *awaitResult of the type last awaited
+
 	timer   *Timer
 	waiting queue.Node[*Task]
 	waiters waitList  // tasks in Wait for this one
@@ -96,24 +98,37 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 func Await[T any](t *Task, start func(ctx context.Context, done func(T, error))) (T, error) {
 	require(start != nil, "Await", "callback")
 	t.mustBeCurrent("Await")
-	var result struct {
-		value T
-		err   error
-		ready bool
-	}
 	if t.unwinding {
-		return result.value, ErrClosed
+		var zero T
+		return zero, ErrClosed
 	}
+	r, ok := t.spareResult.(*awaitResult[T])
+	if t.spareResult = nil; !ok {
+		r = &awaitResult[T]{task: t}
+	}
+	round := r.round
 	start(&t.ctx, func(value T, err error) {
-		if !result.ready {
-			result.value, result.err, result.ready = value, err, true
-			t.wakeNext()
+		if r.round == round {
+			r.value, r.err, r.round = value, err, round+1
+			r.task.wakeNext()
 		}
 	})
-	for !result.ready {
+	for r.round == round {
 		t.suspend()
 	}
-	return result.value, result.err
+	value, err := r.value, r.err
+	*r = awaitResult[T]{task: t, round: r.round}
+	t.spareResult = r
+	return value, err
+}
+
+// awaitResult is where Await's done leaves its arguments. The task reuses it, and the
+// round keeps an earlier done from completing a later Await.
+type awaitResult[T any] struct {
+	task  *Task
+	round uint64
+	value T
+	err   error
 }
 
 // Await is the function [Await] for a request that has no result but its error, such

@@ -356,3 +356,24 @@ func TestTaskAwaitsARequestThatHasOnlyAnError(t *testing.T) {
 		t.Errorf("got %v, want nil and then a missing directory", got)
 	}
 }
+
+func TestLateDoneDoesNotCompleteTheNextAwait(t *testing.T) {
+	l := newLoop(t, nil)
+	var got string
+	l.Async(t.Context(), func(task *evloop.Task) (err error) {
+		var earlier func(string, error)
+		_, _ = evloop.Await(task, func(_ context.Context, done func(string, error)) {
+			earlier = done
+			done("first", nil)
+		})
+		got, err = evloop.Await(task, func(_ context.Context, done func(string, error)) {
+			l.Immediate(func() { earlier("late", nil) })
+			l.Immediate(func() { done("second", nil) })
+		})
+		return err
+	}, func(err error) { must(t, err) })
+	run(t, l)
+	if got != "second" {
+		t.Errorf("the second Await returned %q", got)
+	}
+}

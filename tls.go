@@ -65,7 +65,7 @@ func (l *Loop) DialTLS(ctx context.Context, network, address string, config *tls
 // ConnectionState returns the details of a TLS stream's handshake, also after
 // closing. For any other stream ok is false.
 func (s *Stream) ConnectionState() (state tls.ConnectionState, ok bool) {
-	if s.more == nil || s.more.tls == nil {
+	if !s.is(isTLS) {
 		return state, false
 	}
 	return s.more.tls.conn.ConnectionState(), true

@@ -75,6 +75,7 @@ func (w *tlsWire) SetWriteDeadline(time.Time) error { return nil }
 // attach moves the layer onto s, with any records that came in behind the handshake.
 func (t *tlsLayer) attach(s *Stream) {
 	t.wire.stream = s
+	s.state |= isTLS
 	s.in = s.loop.streams.blocks.Append(nil, t.decrypt(nil))
 }
 

@@ -108,13 +108,23 @@ type Queue struct {
 // Len returns the number of bytes.
 func (q *Queue) Len() int { return q.n }
 
+// TryAppend adds a copy of data if the last block has room for it.
+func (q *Queue) TryAppend(data []byte) bool {
+	t := q.tail
+	if t == nil || len(data) > cap(t.buf)-len(t.buf) {
+		return false
+	}
+	t.buf = append(t.buf, data...)
+	q.n += len(data)
+	return true
+}
+
 // Append adds a copy of data.
 func (q *Queue) Append(p *Pool, data []byte) {
-	q.n += len(data)
-	if t := q.tail; t != nil && len(data) <= cap(t.buf)-len(t.buf) {
-		t.buf = append(t.buf, data...)
+	if q.TryAppend(data) {
 		return
 	}
+	q.n += len(data)
 	if q.head == q.tail && q.n <= queueBlock { // one block makes the cheapest system call
 		q.head = p.Append(q.head, data)
 		q.tail = q.head
