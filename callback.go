@@ -1,7 +1,7 @@
 package evloop
 
 import (
-	"reflect"
+	"unsafe"
 
 	"github.com/evloop/evloop/internal/queue"
 )
@@ -21,7 +21,13 @@ type site struct {
 }
 
 // funcPC returns the code address of the function fn, or 0 for nil.
-func funcPC[F any](fn F) uintptr { return reflect.ValueOf(fn).Pointer() }
+// A func value points at that address; reflect would read it at ten times the cost.
+func funcPC[F any](fn F) uintptr {
+	if code := *(**uintptr)(unsafe.Pointer(&fn)); code != nil {
+		return *code
+	}
+	return 0
+}
 
 // call runs a user's callback, then the ticks and microtasks that it queued. Every
 // callback goes through call or invoke, never nested, and with the library's state

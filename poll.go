@@ -153,7 +153,14 @@ func (l *Loop) unclaim(fd int) {
 
 // pollNow dispatches the events that are ready, and reports whether there were any.
 func (l *Loop) pollNow() bool {
-	return l.descriptors.watching > 0 && l.dispatch(l.fetch())
+	if l.descriptors.watching == 0 {
+		return false
+	}
+	ready, err := l.poller.poll() // not by way of fetch: after a system call each return is mispredicted
+	if err != nil {
+		l.fault = err
+	}
+	return len(ready) > 0 && l.dispatch(ready)
 }
 
 func (l *Loop) fetch() []readiness {

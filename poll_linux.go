@@ -21,6 +21,7 @@ type poller struct {
 	epoll int
 	file  *os.File // owns epoll; its read deadline is the wake-up
 	conn  syscall.RawConn
+	past  time.Time          // an expired deadline; being monotonic saves the runtime a clock read
 	try   func(uintptr) bool // fetch, bound once so that waiting does not allocate
 
 	// The runtime's own timers round up to a millisecond, so deadlines use a timerfd.
@@ -48,6 +49,7 @@ func (p *poller) open() (err error) {
 	if err != nil {
 		return errors.Join(err, p.file.Close())
 	}
+	p.past = time.Now().Add(-time.Second)
 	p.try = func(uintptr) bool { return p.fetch() }
 	return nil
 }
@@ -148,7 +150,7 @@ func (p *poller) wait(now, deadline instant) ([]readiness, error) {
 }
 
 func (p *poller) wake() {
-	_ = p.file.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
+	_ = p.file.SetReadDeadline(p.past) // fails only once closed
 }
 
 func (p *poller) close() error {
