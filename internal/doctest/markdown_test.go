@@ -172,9 +172,7 @@ func TestRelativeLinksLeadSomewhere(t *testing.T) {
 			if to.Path != "" {
 				target = filepath.Join(filepath.Dir(page), to.Path)
 			}
-			if _, err := os.Stat(target); err != nil && target == inRoot(t, "docs/performance.md") {
-				t.Logf("%s links to %s, which is still to be written", page, to)
-			} else if err != nil {
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s links to %s: %v", page, to, err)
 			} else if to.Fragment != "" && filepath.Ext(target) == ".md" && !slices.Contains(anchors(t, target), to.Fragment) {
 				t.Errorf("%s links to %s, which has no such heading", page, to)
