@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"image/color"
+	"os"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
@@ -70,5 +72,15 @@ func drawChart(path string, verdicts []verdict) error {
 		p.Legend.Add(series.name, dots)
 	}
 	p.X.Min, p.X.Max = low/1.3, high*1.3
-	return p.Save(11*vg.Inch, vg.Points(60+14*top), path)
+	canvas, err := p.WriterTo(11*vg.Inch, vg.Points(60+14*top), "svg")
+	if err != nil {
+		return err
+	}
+	var svg strings.Builder
+	if _, err := canvas.WriteTo(&svg); err != nil {
+		return err
+	}
+	// The labels are placed for one font's widths. Where it is missing, Times has the same.
+	const font = "font-family:Liberation Serif"
+	return os.WriteFile(path, []byte(strings.ReplaceAll(svg.String(), font, font+",Times New Roman,Times,serif")), 0o644)
 }
