@@ -121,8 +121,8 @@ type streamShared struct {
 	plain   []byte // likewise, for what TLS decrypts
 	trash   []byte // for input to discard: a callback can close a stream while read is lent
 	vec     [sys.MaxVec][]byte
-	relay   sharedRelay
-	ports   *portSet // nil unless the loop is in a group
+	relay   sharedRelay //nolint:unused // on macOS
+	ports   *portSet    // nil unless the loop is in a group
 }
 
 // newStream takes ownership of fd, which is non-blocking.

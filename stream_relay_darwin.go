@@ -3,7 +3,7 @@ package evloop
 // macOS has no splice, so pipes always copy.
 
 type (
-	sharedRelay struct{}
+	sharedRelay struct{} //nolint:unused // only a field has this type
 	relayUse    struct{}
 )
 
