@@ -29,9 +29,9 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	log.Printf("serving http://%s/metrics; press Ctrl-C to stop", ln.Addr())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+	log.Printf("serving http://%s/metrics; press Ctrl-C to stop", ln.Addr())
 	if err := run(ctx, ln); err != nil {
 		log.Fatal(err)
 	}
