@@ -73,7 +73,25 @@ func (r *round) startJob() {
 	started = true
 }
 
+// taskRation spreads a fixed number of tasks over a soak under the race detector, which
+// never frees its record of a finished coroutine. Beside thousands of goroutines those
+// records would fill the memory.
+type taskRation struct{ next time.Time }
+
+func (r *taskRation) take() bool {
+	const tasksPerSoak = 20_000
+	now := time.Now()
+	if raceDetector && now.Before(r.next) {
+		return false
+	}
+	r.next = now.Add(*duration / tasksPerSoak)
+	return true
+}
+
 func (r *round) startTask() {
+	if !r.loneTasks.take() {
+		return
+	}
 	ctx, _ := r.maybeCancelled(3)
 	off, want := r.payload(r.rng, 14)
 	pay := r.owe("Async")

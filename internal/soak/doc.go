@@ -12,6 +12,8 @@
 // The second needs 20,000 descriptors. Either takes -race, the tag kqueuemodel for the
 // other poller, and the tag faults, under which system calls fail and fall short at
 // random. The seed fixes what each peer and activity chooses, but not how they interleave.
+// Under -race the second needs about 13 GiB, nearly all outside the Go heap, and starts
+// fewer tasks.
 //
 // TestLimits pushes each default limit past its edge, in a child process with capped
 // memory. It needs Linux, 5 GiB and a little over 30 seconds, and does not suit -race:

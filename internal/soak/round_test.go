@@ -42,6 +42,8 @@ type round struct {
 	open     int             // accepted streams
 	children int
 
+	loneTasks, streamTasks taskRation
+
 	addresses     [transports]string
 	backends      [transports]string
 	conversations sync.Map // by id, until judged

@@ -181,6 +181,10 @@ func (s *session) echoThroughJobs() {
 }
 
 func (s *session) echoInTask() {
+	if !s.streamTasks.take() {
+		s.echo()
+		return
+	}
 	conn, buf, pay := s.stream.Conn(), make([]byte, 1+s.rng.IntN(min(len(s.c.payload)+1, 64<<10))), s.owe("Async")
 	s.parts++
 	s.loop.Async(s.ctx, func(*evloop.Task) error {
