@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -100,14 +98,6 @@ func inEachSleep(t *testing.T, test func(*testing.T, *evloop.Loop)) {
 func useProcessors(t testing.TB, n int) {
 	before := runtime.GOMAXPROCS(n)
 	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
-}
-
-// builtWith reports whether the test binary was built with a flag whose value contains part.
-func builtWith(flag, part string) bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
-		return s.Key == flag && strings.Contains(s.Value, part)
-	})
 }
 
 // liveHeapBytes returns the size of what is still reachable.

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testbuild"
 )
 
 func TestCoreAllocationLimits(t *testing.T) {
-	if builtWith("-race", "true") {
+	if testbuild.With("-race", "true") {
 		t.Skip("the race detector allocates")
 	}
 	// Each case prepares a loop and returns what to do before each run of it.
@@ -34,7 +35,7 @@ func TestCoreAllocationLimits(t *testing.T) {
 			return func() { timer.Reset(time.Second); timer.Reset(time.Hour); timer.Reset(0) }
 		}},
 		{"readiness", 0, func(t *testing.T, l *evloop.Loop) func() {
-			if builtWith("-tags", "kqueuemodel") {
+			if testbuild.With("-tags", "kqueuemodel") {
 				t.Skip("the model allocates")
 			}
 			watchReadable(t, l, readableFD(t), l.Stop)
@@ -69,7 +70,7 @@ func TestCoreAllocationLimits(t *testing.T) {
 }
 
 func TestBurstsGiveTheirMemoryBack(t *testing.T) {
-	if builtWith("-race", "true") {
+	if testbuild.With("-race", "true") {
 		t.Skip("too slow with the race detector, and nothing here is concurrent")
 	}
 	// Keeping even one word for each item would pass the allowance.

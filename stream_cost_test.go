@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testbuild"
 )
 
 func TestStreamIsSmall(t *testing.T) {
@@ -18,7 +19,7 @@ func TestStreamIsSmall(t *testing.T) {
 }
 
 func TestStreamsDoNotAllocatePerMessage(t *testing.T) {
-	if builtWith("-race", "true") || builtWith("-tags", "kqueuemodel") {
+	if testbuild.With("-race", "true") || testbuild.With("-tags", "kqueuemodel") {
 		t.Skip("the race detector and the model allocate")
 	}
 	for name, serve := range map[string]func(*evloop.Stream){

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testbuild"
 )
 
 // congestedUDP returns a socket that has been given n datagrams, more than the kernel
@@ -125,7 +126,7 @@ func TestUDPReceivesMulticast(t *testing.T) {
 }
 
 func TestUDPDoesNotAllocatePerDatagram(t *testing.T) {
-	if builtWith("-race", "true") || builtWith("-tags", "kqueuemodel") {
+	if testbuild.With("-race", "true") || testbuild.With("-tags", "kqueuemodel") {
 		t.Skip("the portable receive allocates the sender's address")
 	}
 	l := newLoop(t, nil)

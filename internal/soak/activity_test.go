@@ -14,6 +14,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/fault"
+	"github.com/evloop/evloop/internal/testbuild"
 )
 
 // startSomething adds to the work that goes on beside the connections.
@@ -72,6 +73,8 @@ func (r *round) startJob() {
 	})
 	started = true
 }
+
+var raceDetector = testbuild.With("-race", "true")
 
 // taskRation spreads a fixed number of tasks over a soak under the race detector, which
 // never frees its record of a finished coroutine. Beside thousands of goroutines those
