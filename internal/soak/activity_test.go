@@ -76,18 +76,21 @@ func (r *round) startJob() {
 
 var raceDetector = testbuild.With("-race", "true")
 
-// taskRation spreads a fixed number of tasks over a soak under the race detector, which
-// never frees its record of a finished coroutine. Beside thousands of goroutines those
-// records would fill the memory.
+// taskRation spreads a fixed number of tasks over a long soak under the race detector,
+// which never frees its record of a finished coroutine. Beside thousands of goroutines
+// those records would fill the memory.
 type taskRation struct{ next time.Time }
 
 func (r *taskRation) take() bool {
-	const tasksPerSoak = 20_000
+	if !raceDetector || *duration <= time.Minute {
+		return true
+	}
+	const tasks = 20_000
 	now := time.Now()
-	if raceDetector && now.Before(r.next) {
+	if now.Before(r.next) {
 		return false
 	}
-	r.next = now.Add(*duration / tasksPerSoak)
+	r.next = now.Add(*duration / tasks)
 	return true
 }
 
