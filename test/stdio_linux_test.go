@@ -1,0 +1,47 @@
+package test_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func init() {
+	standardKinds["pty"] = standardKind{waits: true, open: func(t *testing.T, _ bool) (ours, far *os.File) {
+		master, slave := openPty(t, true)
+		return slave, master
+	}}
+	standardKinds["pty master"] = standardKind{waits: true, inputOnly: true, open: func(t *testing.T, _ bool) (ours, far *os.File) {
+		return openPty(t, true)
+	}}
+}
+
+func openPty(t *testing.T, raw bool) (master, slave *os.File) {
+	master = openBlocking(t, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
+	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	n, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
+	must(t, err)
+	slave = openBlocking(t, fmt.Sprint("/dev/pts/", n), unix.O_RDWR|unix.O_NOCTTY)
+	if raw {
+		mode := unix.Termios{Cflag: unix.CS8 | unix.CREAD | unix.B38400}
+		mode.Cc[unix.VMIN] = 1
+		must(t, unix.IoctlSetTermios(int(slave.Fd()), unix.TCSETS, &mode))
+	}
+	return master, slave
+}
+
+func TestStdinOfATerminalEndsWithControlD(t *testing.T) {
+	l := newLoop(t, nil)
+	master, slave := openPty(t, false)
+	defer master.Close()
+	s := openStandard(t, &os.Stdin, slave, l.Stdin)
+	_, err := master.WriteString("a line\r\x04")
+	must(t, err)
+	got, result := outputOf(s), closeErrorOf(s)
+	run(t, l)
+	if must(t, *result); got.String() != "a line\n" {
+		t.Errorf("got %q", got)
+	}
+}

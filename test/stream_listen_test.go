@@ -1,0 +1,212 @@
+package test_test
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop"
+)
+
+func TestAcceptedStreamsKnowBothAddresses(t *testing.T) {
+	for _, c := range [][3]string{{"tcp4", "127.0.0.1", "127.0.0.1"}, {"tcp6", "::1", "::1"}, {"tcp", "", "127.0.0.1"}, {"tcp", "", "::1"}} {
+		network, bound, dialled := c[0], c[1], c[2]
+		t.Run(network+" "+dialled, func(t *testing.T) {
+			probe, err := net.Listen("tcp", net.JoinHostPort(dialled, "0"))
+			if err != nil {
+				t.Skip(err)
+			}
+			must(t, probe.Close())
+			l := newLoop(t, nil)
+			var s *evloop.Stream
+			ln, err := l.Listen(network, net.JoinHostPort(bound, "0"), func(accepted *evloop.Stream) { s = accepted })
+			must(t, err)
+			peer := dialPeer(t, &net.TCPAddr{IP: net.ParseIP(dialled), Port: ln.Addr().(*net.TCPAddr).Port})
+			tickUntil(t, l, func() bool { return s != nil })
+			if s.LocalAddr().String() != peer.RemoteAddr().String() || s.RemoteAddr().String() != peer.LocalAddr().String() {
+				t.Errorf("got %v to %v, want %v to %v", s.RemoteAddr(), s.LocalAddr(), peer.LocalAddr(), peer.RemoteAddr())
+			}
+			wantTuned(t, s)
+		})
+	}
+}
+
+func wantTuned(t *testing.T, s *evloop.Stream) {
+	t.Helper()
+	for name, o := range map[string][2]int{"TCP_NODELAY": {unix.IPPROTO_TCP, unix.TCP_NODELAY}, "SO_KEEPALIVE": {unix.SOL_SOCKET, unix.SO_KEEPALIVE}} {
+		must(t, s.Control(func(fd int) error {
+			on, err := unix.GetsockoptInt(fd, o[0], o[1])
+			if on == 0 {
+				t.Errorf("%s is off", name)
+			}
+			return err
+		}))
+	}
+}
+
+func TestUnixListenerNamesItsPeerAndRemovesItsPath(t *testing.T) {
+	l := newLoop(t, nil)
+	var remote net.Addr
+	ln, err := l.Listen("unix", unixSocketPath(t), func(s *evloop.Stream) { remote = s.RemoteAddr() })
+	must(t, err)
+	from := &net.UnixAddr{Net: "unix", Name: unixSocketPath(t)}
+	peer, err := net.DialUnix("unix", from, ln.Addr().(*net.UnixAddr))
+	must(t, err)
+	defer peer.Close()
+	if tickUntil(t, l, func() bool { return remote != nil }); remote.String() != from.Name {
+		t.Errorf("the peer is %v", remote)
+	}
+	closed := reportClose(ln)
+	must(t, ln.Close())
+	wantErr(t, ln.Close(), evloop.ErrClosed)
+	must(t, closed.wait(t, l))
+	_, err = os.Stat(ln.Addr().String())
+	wantErr(t, err, fs.ErrNotExist)
+}
+
+func TestServeTakesOverAListenerAndItsWaitingClients(t *testing.T) {
+	l := newLoop(t, nil)
+	socket, err := net.Listen("tcp", anyLoopbackPort)
+	must(t, err)
+	peer := dialPeer(t, socket.Addr())
+	var ln *evloop.Listener
+	ln, err = l.Serve(socket, func(s *evloop.Stream) {
+		wantTuned(t, s)
+		echoStream(s)
+		must(t, ln.Close()) // which leaves s open
+	})
+	must(t, err)
+	beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
+}
+
+func TestListenErrors(t *testing.T) {
+	l := newLoop(t, nil)
+	ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
+	must(t, err)
+	_, err = l.Listen("tcp", ln.Addr().String(), echoStream)
+	wantErr(t, err, unix.EADDRINUSE)
+	_, err = l.Listen("udp", anyLoopbackPort, echoStream)
+	wantErr(t, err, net.UnknownNetworkError("udp"))
+
+	socket, err := net.Listen("tcp", anyLoopbackPort)
+	must(t, err)
+	if _, err = l.Serve(struct{ net.Listener }{socket}, echoStream); err == nil {
+		t.Error("Serve took a listener with no descriptor")
+	}
+	must(t, socket.Close())
+	_, err = l.Serve(socket, echoStream)
+	wantErr(t, err, net.ErrClosed)
+
+	must(t, l.Close())
+	_, err = l.Listen("tcp", anyLoopbackPort, echoStream)
+	wantErr(t, err, evloop.ErrClosed)
+	_, err = l.Serve(socket, echoStream)
+	wantErr(t, err, evloop.ErrClosed)
+}
+
+func TestPanicInOnAcceptAbortsOnlyThatStream(t *testing.T) {
+	panics := 0
+	l := newLoop(t, &evloop.Options{OnPanic: func(*evloop.PanicError) { panics++ }})
+	ln, err := l.Listen("tcp", anyLoopbackPort, func(s *evloop.Stream) {
+		if echoStream(s); panics == 0 {
+			panic("boom")
+		}
+	})
+	must(t, err)
+	first := dialPeer(t, ln.Addr())
+	tickUntil(t, l, func() bool { return panics == 1 })
+	wantReset(t, first)
+	second := dialPeer(t, ln.Addr())
+	beside(t, l, sendsAndEnds(second, []byte("hi")), receivesAll(second, "hi"))
+}
+
+func TestMaxConnsLeavesClientsWaiting(t *testing.T) {
+	l := newLoop(t, nil)
+	var streams []*evloop.Stream
+	ln, err := l.Listen("tcp", anyLoopbackPort, func(s *evloop.Stream) { streams = append(streams, s) })
+	must(t, err)
+	ln.SetMaxConns(2)
+	for range 5 {
+		dialPeer(t, ln.Addr())
+	}
+	wantAccepted := func(n int) {
+		t.Helper()
+		tickUntil(t, l, func() bool { return len(streams) >= n })
+		if settle(t, l); len(streams) != n {
+			t.Fatalf("accepted %d, want %d", len(streams), n)
+		}
+	}
+	wantAccepted(2)
+	must(t, streams[0].Close())
+	wantAccepted(3)
+	ln.SetMaxConns(0)
+	wantAccepted(5)
+}
+
+// inOwnProcess reports whether this is a child that runs t alone. If not, it runs one.
+func inOwnProcess(t *testing.T) bool {
+	t.Helper()
+	const inChild = "EVLOOP_TEST_OWN_PROCESS"
+	if os.Getenv(inChild) != "" {
+		return true
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
+	child.Env = append(os.Environ(), inChild+"=1", "GORACE=atexit_sleep_ms=0")
+	if out, err := child.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return false
+}
+
+// hoardDescriptors lowers the process's limit, and takes all that is left below it.
+func hoardDescriptors(t *testing.T) (hoard []*os.File) {
+	t.Helper()
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}))
+	for {
+		f, err := os.Open(os.DevNull)
+		if errors.Is(err, unix.EMFILE) {
+			return hoard
+		}
+		must(t, err)
+		hoard = append(hoard, f)
+	}
+}
+
+func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	logger, log := textLogger()
+	l := newLoop(t, &evloop.Options{Logger: logger})
+	ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
+	must(t, err)
+	roundTrip := func(peer net.Conn) {
+		put(t, peer, "hi")
+		beside(t, l, receives(peer, "hi"))
+	}
+	old := dialPeer(t, ln.Addr())
+	roundTrip(old)
+	waiting := dialPeer(t, ln.Addr())
+
+	hoard := hoardDescriptors(t)
+	tickUntil(t, l, func() bool { return log.Len() > 0 })
+	settle(t, l)
+	roundTrip(old)
+	for _, f := range hoard {
+		must(t, f.Close())
+	}
+	roundTrip(dialPeer(t, ln.Addr()))
+	if runtime.GOOS == "linux" { // macOS drops the client that accept failed on
+		roundTrip(waiting)
+	}
+	if strings.Count(log.String(), "\n") != 1 || strings.Count(log.String(), "too many open files") != 1 {
+		t.Errorf("logged %q", log.String())
+	}
+}
