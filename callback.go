@@ -51,17 +51,9 @@ func (l *Loop) callOnly(fn func()) {
 	}
 }
 
-// invoke is call for a callback of another type: run calls fn with its arguments.
-func invoke[F any](l *Loop, fn F, run func()) {
-	var pc uintptr
-	if l.callbacks.guarded {
-		pc = funcPC(fn)
-	}
-	l.invokeAt(pc, run)
-}
-
-// invokeAt is invoke for a callback known by its code address.
-func (l *Loop) invokeAt(pc uintptr, run func()) {
+// invoke is call for a callback of another type, whose code is at pc: run calls it
+// with its arguments.
+func (l *Loop) invoke(pc uintptr, run func()) {
 	if l.callbacks.guarded {
 		l.guard(pc, run)
 	} else {
@@ -83,7 +75,7 @@ func (l *Loop) guard(pc uintptr, run func()) {
 		if pc != o.relay {
 			defer o.leaveCallback(o.enterCallback(pc))
 		}
-		if l.opts.OnPanic == nil && l.stage == stageOpen {
+		if l.opts.OnPanic == nil && l.isOpen() {
 			run()
 			return
 		}
@@ -123,7 +115,7 @@ func (l *Loop) Microtask(fn func()) {
 }
 
 func (l *Loop) queueBetween(q *queue.FIFO[func()], fn func()) {
-	if l.admit() {
+	if l.allowWork() {
 		q.Push(fn)
 		l.callbacks.queued = true
 	}

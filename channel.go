@@ -66,7 +66,7 @@ func (r *Receiver[T]) abort(cause error) {
 	r.finish(cause)
 }
 
-func (r *Receiver[T]) deliver(v T) { invoke(r.loop, r.fn, func() { r.fn(v) }) }
+func (r *Receiver[T]) deliver(v T) { r.loop.invoke(funcPC(r.fn), func() { r.fn(v) }) }
 
 func (r *Receiver[T]) end() {
 	r.finish(nil)

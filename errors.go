@@ -56,9 +56,24 @@ func newPanicError(recovered any) *PanicError {
 	return &PanicError{Value: recovered, Stack: debug.Stack()}
 }
 
+// catch calls fn, and then after, with nil if fn returned and otherwise with its panic
+// or Goexit. The panic ends there; a Goexit goes on once after has returned.
+func catch(fn func(), after func(*PanicError)) {
+	returned := false
+	defer func() {
+		if returned {
+			after(nil)
+		} else {
+			after(newPanicError(recover()))
+		}
+	}()
+	fn()
+	returned = true
+}
+
 // noteLoss has a Close in progress return the first loss of written data.
 func (l *Loop) noteLoss(format string, args ...any) {
-	if l.stage == stageClosing && l.teardown.dropped == nil {
+	if l.isClosing() && l.teardown.dropped == nil {
 		l.teardown.dropped = fmt.Errorf(format, args...)
 	}
 }

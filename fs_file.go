@@ -42,7 +42,7 @@ func (l *Loop) openFile(ctx context.Context, where, name string, flag int, perm 
 		if err == nil {
 			f = &File{handle: handle{loop: l}, file: file, openedBy: at.pc}
 			l.registry.add(f)
-			if err = l.refusal(ctx, where); err != nil || done == nil {
+			if err = l.checkStart(ctx, where); err != nil || done == nil {
 				f.abort(nil)
 				f = nil
 			}
@@ -122,7 +122,7 @@ func (f *File) closeIfUnused() {
 		return
 	}
 	j := &fileCloser{file: f}
-	if l := f.loop; l.stage == stageOpen {
+	if l := f.loop; l.isOpen() {
 		if _, err := l.launch(context.Background(), laneBlocking, site{"File.Close", f.openedBy}, j); err == nil {
 			return
 		}
@@ -165,7 +165,7 @@ type fileOp[T any] struct {
 }
 
 func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.File, []byte, int64) (T, error), p []byte, off int64, done func(T, error)) {
-	err := f.loop.refusal(ctx, at.kind)
+	err := f.loop.checkStart(ctx, at.kind)
 	if f.closed {
 		err = ErrClosed
 	}
@@ -176,9 +176,9 @@ func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.Fil
 			return
 		}
 	}
-	if done != nil && f.loop.admit() {
+	if done != nil && f.loop.allowWork() {
 		var zero T
-		f.later(func() { invoke(f.loop, done, func() { done(zero, err) }) })
+		f.later(func() { f.loop.invoke(funcPC(done), func() { done(zero, err) }) })
 	}
 }
 
@@ -190,6 +190,6 @@ func (op *fileOp[T]) callWork() (err error) {
 func (op *fileOp[T]) callDone(l *Loop, pc uintptr, err error) {
 	op.file.release()
 	if op.done != nil {
-		l.invokeAt(pc, func() { op.done(op.value, err) })
+		l.invoke(pc, func() { op.done(op.value, err) })
 	}
 }

@@ -234,7 +234,7 @@ func (s *portSeat) run(l *Loop) {
 			l.postUnlessClosing(s)
 		}
 	})
-	if l.stage == stageOpen {
+	if l.isOpen() {
 		s.listener.ready(Readable)
 	}
 }

@@ -46,13 +46,13 @@ type handle struct {
 }
 
 // newHandle returns an inactive handle, already closed if the loop is.
-func (l *Loop) newHandle() handle { return handle{loop: l, closed: !l.admit()} }
+func (l *Loop) newHandle() handle { return handle{loop: l, closed: !l.allowWork()} }
 
 func (h *handle) base() *handle { return h }
 
 // defunct reports whether the handle or its loop is closed. Loop.Close cannot mark
 // the timers and hooks that are not started, since it does not know them.
-func (h *handle) defunct() bool { return h.closed || h.loop.stage == stageClosed }
+func (h *handle) defunct() bool { return h.closed || h.loop.isClosed() }
 
 // OnClose sets the close callback. See [Handle].
 func (h *handle) OnClose(fn func(error)) {
@@ -146,7 +146,7 @@ func (l *Loop) runClosingBatch() {
 			q.next = append(q.next, c)
 		} else if fn := c.handle.onClose; fn != nil {
 			c.handle.onClose = nil
-			invoke(l, fn, func() { fn(c.cause) })
+			l.invoke(funcPC(fn), func() { fn(c.cause) })
 		}
 	}
 	if cap(q.batch) > maxIdleClosures {

@@ -20,7 +20,7 @@ type immediateQueue struct {
 func (l *Loop) Immediate(fn func()) *Immediate {
 	require(fn != nil, "Immediate", "callback")
 	im := &Immediate{loop: l}
-	if l.stage == stageOpen {
+	if l.isOpen() {
 		im.fn = fn
 		im.count(+1)
 		l.immediates.Push(im)

@@ -75,7 +75,7 @@ func (c *IPC) OnClose(fn func(error)) {
 // register reports whether the channel is open. It is put off until there is a callback
 // to owe, so that a channel left with messages that nobody wants is garbage.
 func (c *IPC) register() bool {
-	if c.closed || c.loop.stage == stageClosed {
+	if c.closed || c.loop.isClosed() {
 		return false
 	}
 	if !c.registered() {
@@ -112,7 +112,7 @@ func (c *IPC) Flush(done func(error)) { c.stream.Flush(done) }
 // Close delivers the messages sent, then disconnects. Those not yet received are
 // dropped. It returns [ErrClosed] the second time.
 func (c *IPC) Close() error {
-	if c.closing || c.closed || c.loop.stage == stageClosed {
+	if c.closing || c.closed || c.loop.isClosed() {
 		return ErrClosed
 	}
 	c.stopReceiving()
@@ -221,7 +221,7 @@ func (d *ipcDelivery) run(l *Loop) {
 		c.settle()
 	}()
 	for message := c.inbox.Next(); message != nil; message = c.inbox.Next() {
-		invoke(l, c.onMessage, func() { c.onMessage(message) })
+		l.invoke(funcPC(c.onMessage), func() { c.onMessage(message) })
 	}
 }
 

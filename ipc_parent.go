@@ -32,7 +32,7 @@ func channelEnv(fd int) []string {
 // or Node's child_process.fork, or returns [ErrNoParentIPC]. Call it once, early: it
 // also keeps the channel's descriptor and variables from passing to further children.
 func (l *Loop) ParentIPC() (*IPC, error) {
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	fd, err := inheritedChannel()

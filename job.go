@@ -64,12 +64,12 @@ func (l *Loop) newJob() *job {
 
 // startJob starts a job of any kind. The site's kind is the name of the public call.
 func startJob[T any](ctx context.Context, l *Loop, kind laneKind, at site, work func(context.Context) (T, error), done func(T, error)) {
-	err := l.refusal(ctx, at.kind)
+	err := l.checkStart(ctx, at.kind)
 	if err == nil {
 		_, err = l.launch(ctx, kind, at, &typedJob[T]{work: work, done: done})
 	}
 	if err != nil {
-		refuse(l, done, err)
+		failRequest(l, done, err)
 	}
 }
 
@@ -115,7 +115,7 @@ func (j *typedJob[T]) callWork() (err error) {
 
 func (j *typedJob[T]) callDone(l *Loop, pc uintptr, err error) {
 	if j.done != nil {
-		l.invokeAt(pc, func() { j.done(j.value, err) })
+		l.invoke(pc, func() { j.done(j.value, err) })
 	}
 }
 

@@ -141,7 +141,7 @@ func (l *Loop) enter() error {
 	if !l.running.CompareAndSwap(false, true) {
 		return ErrRunning
 	}
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		l.running.Store(false)
 		return ErrClosed
 	}

@@ -13,6 +13,10 @@ const (
 	stageClosed
 )
 
+func (l *Loop) isOpen() bool    { return l.stage == stageOpen }
+func (l *Loop) isClosing() bool { return l.stage == stageClosing }
+func (l *Loop) isClosed() bool  { return l.stage == stageClosed }
+
 // teardown is the state of a Close in progress.
 type teardown struct {
 	allowance int   // how much more new work callbacks may start
@@ -44,7 +48,7 @@ func (l *Loop) Close() error {
 		return ErrRunning
 	}
 	defer l.running.Store(false)
-	if l.stage == stageClosed {
+	if l.isClosed() {
 		return ErrClosed
 	}
 	l.stage = stageClosing
@@ -95,13 +99,13 @@ func (l *Loop) outstanding() int {
 		l.callbacks.ticks.Len() + l.callbacks.microtasks.Len()
 }
 
-// admit reports whether a new handle, queued callback or refusal may be recorded.
-func (l *Loop) admit() bool {
-	if l.stage == stageClosing {
+// allowWork reports whether a new handle, queued callback or failed request may be recorded.
+func (l *Loop) allowWork() bool {
+	if l.isClosing() {
 		l.teardown.allowance--
 		return l.teardown.allowance >= 0
 	}
-	return l.stage == stageOpen
+	return l.isOpen()
 }
 
 func (l *Loop) abortHandles() {

@@ -79,6 +79,15 @@ func (l *Loop) enqueue(item pendingItem) {
 	l.pushAndUnlock(item)
 }
 
+// enqueueOnce queues item unless *queued says that it is waiting already. The item
+// clears the flag when it runs.
+func (l *Loop) enqueueOnce(queued *bool, item pendingItem) {
+	if !*queued {
+		*queued = true
+		l.enqueue(item)
+	}
+}
+
 // step is library code to run from the pending queue. It wraps the users' callbacks
 // that it runs in call or invoke.
 type step func()
@@ -156,17 +165,15 @@ func (c *awaitedPost) run(l *Loop) {
 	if c.ctx.Err() != nil || !c.claimed.CompareAndSwap(false, true) {
 		return
 	}
-	invoke(l, c.fn, func() {
-		returned := false
-		defer func() {
-			if !returned {
-				c.err = newPanicError(recover())
+	l.invoke(funcPC(c.fn), func() {
+		catch(c.fn, func(panicked *PanicError) {
+			if panicked != nil {
+				c.err = panicked
 			}
 			close(c.done)
-		}()
-		c.fn()
-		returned = true
+		})
 	})
+
 }
 
 // Hold keeps the loop alive until release is called, for example while other

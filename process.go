@@ -160,7 +160,7 @@ func (p *Process) reaped(err error) {
 	p.state, p.err = p.cmd.ProcessState, cmp.Or(err, p.err)
 	defer p.windUp() // also when the callback's panic leaves the run
 	if fn := p.onExit; fn != nil {
-		invoke(p.loop, fn, func() { fn(p.state) })
+		p.loop.invoke(funcPC(fn), func() { fn(p.state) })
 	}
 }
 

@@ -49,7 +49,7 @@ func (l *Loop) Fork(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
 }
 
 func (l *Loop) spawn(cmd *exec.Cmd, pipes Pipes, withIPC bool) (*Process, error) {
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	if err := checkCommand(cmd, pipes); err != nil {

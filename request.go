@@ -27,6 +27,33 @@ type requestOwner interface {
 
 func (r *request) asRequest() *request { return r }
 
+// inFlight reports whether the request has begun and not ended.
+func (r *request) inFlight() bool { return r.group != nil }
+
+// A keepAlive is a request with no result. It keeps the loop alive, and Loop.Close
+// waiting, while its handle has something left to finish. Cancelling it aborts the handle.
+type keepAlive struct {
+	request
+	owner resource
+}
+
+func (k *keepAlive) cancel(cause error) { k.owner.abort(cause) }
+
+// start begins the request, unless it is in flight.
+func (k *keepAlive) start(owner resource, at site) {
+	if !k.inFlight() {
+		k.owner = owner
+		owner.base().loop.requests.begin(k, at)
+	}
+}
+
+// stop ends the request, if it is in flight.
+func (k *keepAlive) stop() {
+	if k.inFlight() {
+		k.owner.base().loop.requests.end(&k.request)
+	}
+}
+
 // requestGroup holds the requests that one context cancels, so that a context
 // shared by many is watched once.
 type requestGroup struct {
@@ -44,9 +71,9 @@ type requestSet struct {
 	idle      *requestGroup // the last group to empty, kept because its context tends to come again
 }
 
-// refusal returns why a request, started by the function called where, must not
-// begin, or nil. Hand the error to refuse.
-func (l *Loop) refusal(ctx context.Context, where string) error {
+// checkStart returns why a request, started by the function called where, must not
+// begin, or nil. Hand the error to failRequest.
+func (l *Loop) checkStart(ctx context.Context, where string) error {
 	require(ctx != nil, where, "context")
 	switch l.stage {
 	case stageClosed:
@@ -57,11 +84,11 @@ func (l *Loop) refusal(ctx context.Context, where string) error {
 	return ctx.Err()
 }
 
-// refuse completes a request that never began.
-func refuse[T any](l *Loop, done func(T, error), err error) {
-	if done != nil && l.admit() {
+// failRequest completes a request that never began.
+func failRequest[T any](l *Loop, done func(T, error), err error) {
+	if done != nil && l.allowWork() {
 		var zero T
-		l.enqueue(step(func() { invoke(l, done, func() { done(zero, err) }) }))
+		l.enqueue(step(func() { l.invoke(funcPC(done), func() { done(zero, err) }) }))
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/backoff"
 )
 
 const (
@@ -35,7 +37,7 @@ func (l *Loop) newShortage(update func()) *shortage {
 
 func (sh *shortage) mute(direction Events) {
 	if sh.muted |= direction; !sh.timer.active {
-		sh.delay = min(max(2*sh.delay, minShortageDelay), maxShortageDelay)
+		sh.delay = backoff.Next(sh.delay, minShortageDelay, maxShortageDelay)
 		sh.timer.Reset(sh.delay)
 	}
 }

@@ -58,7 +58,7 @@ func (l *Loop) Shutdown(grace time.Duration) {
 
 func (l *Loop) beginShutdown(grace time.Duration) {
 	s := &l.shutdown
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return
 	}
 	if s.grace != nil {

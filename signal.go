@@ -37,7 +37,7 @@ type signalFeed struct {
 // catch, such as SIGKILL, SIGSTOP and SIGPROF.
 func (l *Loop) Notify(fn func(os.Signal), signals ...os.Signal) (*Signal, error) {
 	require(fn != nil, "Notify", "callback")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	if len(signals) == 0 {
@@ -86,6 +86,6 @@ func (s *Signal) abort(cause error) {
 	s.finish(cause)
 }
 
-func (s *Signal) deliver(sig os.Signal) { invoke(s.loop, s.fn, func() { s.fn(sig) }) }
+func (s *Signal) deliver(sig os.Signal) { s.loop.invoke(funcPC(s.fn), func() { s.fn(sig) }) }
 
 func (s *Signal) site() site { return site{"signal", funcPC(s.fn)} }

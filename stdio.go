@@ -26,7 +26,7 @@ func (l *Loop) Stdout() (*Stream, error) { return l.openStandard(os.Stdout, unix
 func (l *Loop) Stderr() (*Stream, error) { return l.openStandard(os.Stderr, unix.O_WRONLY) }
 
 func (l *Loop) openStandard(f *os.File, access int) (*Stream, error) {
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	fd, err := sys.Dup(f)

@@ -315,10 +315,11 @@ func wouldBlock(err error) bool {
 
 // invokeFor is invoke for a stream's callback, whose panic aborts the stream.
 func invokeFor[F any](s *Stream, fn F, run func()) {
-	invoke(s.loop, fn, func() {
+	s.loop.invoke(funcPC(fn), func() {
 		defer s.abortOnPanic()
 		run()
 	})
+
 }
 
 // abortOnPanic must be deferred. It passes the panic on.

@@ -21,7 +21,7 @@ import (
 // requests should call [Stream.SetThrottle].
 func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 	require(conn != nil, "Adopt", "connection")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	c, err := detachConn(conn)
@@ -40,7 +40,7 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 // The descriptor is made non-blocking, and so are its duplicates in other processes.
 func (l *Loop) AdoptFile(f *os.File) (*Stream, error) {
 	require(f != nil, "AdoptFile", "file")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	s, err := l.adoptFile(f)

@@ -180,14 +180,14 @@ func (s *Stream) cut(cause error) {
 }
 
 func (s *Stream) abort(cause error) {
-	if s.is(offLoop) && !s.closed && s.loop.stage == stageClosing {
+	if s.is(offLoop) && !s.closed && s.loop.isClosing() {
 		s.more.blocking.lastWrites()
 	}
 	if s.closed {
 		return
 	}
 	l, dropped := s.loop, s.Buffered()
-	if l.stage == stageClosing && cause == ErrClosed && dropped == 0 && s.kernelCanFinish() { //nolint:errorlint // no other cause
+	if l.isClosing() && cause == ErrClosed && dropped == 0 && s.kernelCanFinish() { //nolint:errorlint // no other cause
 		if s.is(closing) {
 			cause = s.closeCause()
 		}

@@ -22,8 +22,8 @@ func (l *Loop) Dial(ctx context.Context, network, address string, done func(*Str
 func (l *Loop) dial(ctx context.Context, where, network, address string, done func(*Stream, error),
 	finish func(context.Context, net.Conn) (connection, error),
 ) {
-	if err := cmp.Or(l.refusal(ctx, where), checkStreamNetwork(network)); err != nil {
-		refuse(l, done, err)
+	if err := cmp.Or(l.checkStart(ctx, where), checkStreamNetwork(network)); err != nil {
+		failRequest(l, done, err)
 		return
 	}
 	connect := func(ctx context.Context) (connection, error) {
@@ -35,12 +35,12 @@ func (l *Loop) dial(ctx context.Context, where, network, address string, done fu
 		return finish(ctx, conn)
 	}
 	startJob(ctx, l, noLane, site{where, funcPC(done)}, connect, func(c connection, err error) {
-		if err == nil && (done == nil || l.stage != stageOpen) {
+		if err == nil && (done == nil || !l.isOpen()) {
 			c.discard()
 		}
 		switch {
 		case done == nil:
-		case l.stage != stageOpen:
+		case !l.isOpen():
 			done(nil, ErrClosed)
 		case err != nil:
 			done(nil, err)

@@ -82,7 +82,7 @@ func (s *listeningSocket) close(bool) {
 // within the call, which blocks the loop; an IP address is not.
 func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
 	require(onAccept != nil, "Listen", "callback")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	if ports := l.streams.ports; ports != nil {
@@ -120,7 +120,7 @@ func bind(network, address string) (net.Listener, error) {
 func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, error) {
 	require(socket != nil, "Serve", "listener")
 	require(onAccept != nil, "Serve", "callback")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	if ports := l.streams.ports; ports != nil {
@@ -276,7 +276,7 @@ func (ln *Listener) take(fd int, peer netip.AddrPort) {
 			s.extras().remote = &net.UnixAddr{Net: "unix", Name: path}
 		}
 	}
-	invoke(ln.loop, ln.onAccept, func() { ln.announce(s) })
+	ln.loop.invoke(funcPC(ln.onAccept), func() { ln.announce(s) })
 }
 
 // announce hands s to the application, inside a callback.

@@ -31,14 +31,14 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	if dst.loop != l {
 		panic("evloop: PipeTo: the streams are on different loops")
 	}
-	err := l.refusal(ctx, "PipeTo")
-	if l.stage != stageOpen {
-		refuse(l, done, err)
+	err := l.checkStart(ctx, "PipeTo")
+	if !l.isOpen() {
+		failRequest(l, done, err)
 		dst.cut(err)
 		return
 	}
 	if s.extras().source != nil || dst.extras().sink != nil {
-		refuse(l, done, errAlreadyPiped)
+		failRequest(l, done, errAlreadyPiped)
 		return
 	}
 	p := &pipe{src: s, dst: dst, done: done}

@@ -39,7 +39,7 @@ func (s *Stream) SendFile(ctx context.Context, f *File, off, n int64, done func(
 	if f.loop != l {
 		panic("evloop: SendFile: the file and the stream are on different loops")
 	}
-	err := l.refusal(ctx, "SendFile")
+	err := l.checkStart(ctx, "SendFile")
 	switch {
 	case s.is(writeShut | shutDue):
 		err = ErrClosed
@@ -53,7 +53,7 @@ func (s *Stream) SendFile(ctx context.Context, f *File, off, n int64, done func(
 		if !s.is(writeShut | shutDue) {
 			s.cut(err)
 		}
-		if l.admit() {
+		if l.allowWork() {
 			f.owed++
 			send.report(err, func() { f.owed-- })
 		}

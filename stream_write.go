@@ -288,8 +288,8 @@ func (s *Stream) tellEnd() {
 // the reason why it never will. A producer writes a chunk and goes on from done.
 func (s *Stream) Flush(done func(error)) {
 	l := s.loop
-	if err := l.refusal(context.Background(), "Flush"); err != nil {
-		refuse(l, withoutResult(done), err)
+	if err := l.checkStart(context.Background(), "Flush"); err != nil {
+		failRequest(l, withoutResult(done), err)
 		return
 	}
 	switch {

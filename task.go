@@ -69,10 +69,10 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 	require(fn != nil, "Async", "callback")
 	t := &Task{loop: l, fn: fn, done: done}
 	t.ctx.Context = ctx
-	if t.err = l.refusal(ctx, "Async"); t.err != nil {
+	if t.err = l.checkStart(ctx, "Async"); t.err != nil {
 		t.finished = true
 		t.ctx.end()
-		refuse(l, withoutResult(done), t.err)
+		failRequest(l, withoutResult(done), t.err)
 		return t
 	}
 	l.requests.begin(t, site{"task", funcPC(fn)})
@@ -383,7 +383,7 @@ func (t *Task) finish() {
 	}
 	t.waiters.wake((*Task).wakeNext)
 	if done := t.done; done != nil {
-		l.enqueue(step(func() { invoke(l, done, func() { done(t.err) }) }))
+		l.enqueue(step(func() { l.invoke(funcPC(done), func() { done(t.err) }) }))
 	}
 	streams := t.streams
 	t.fn, t.done, t.next, t.yield, t.streams = nil, nil, nil, nil, nil
@@ -391,7 +391,7 @@ func (t *Task) finish() {
 		for _, s := range streams {
 			s.abort(t.panicked)
 		}
-		if l.opts.OnPanic == nil && l.stage == stageOpen { // a crash shows only the loop's stack
+		if l.opts.OnPanic == nil && l.isOpen() { // a crash shows only the loop's stack
 			l.logger().Error("evloop: task panicked", t.panicked.logArgs()...)
 		}
 		panic(t.panicked)

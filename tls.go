@@ -100,7 +100,7 @@ func (a *tlsAcceptor) handshake(ln *Listener, client accepted) {
 	startJob(a.ctx, l, noLane, site{"TLS handshake", funcPC(ln.onAccept)}, work, func(layer *tlsLayer, err error) {
 		a.handshakes--
 		_ = conn.Close() // the socket lives on in c
-		if err == nil && !ln.stopped && l.stage == stageOpen {
+		if err == nil && !ln.stopped && l.isOpen() {
 			c.tls = layer
 			ln.updateInterest()
 			ln.announce(l.attach(c))

@@ -113,7 +113,7 @@ func (l *Loop) enterPhase(phase Phase) {
 
 func (o *observer) enterPhase(phase Phase) {
 	l := o.loop
-	if phase == o.phase && l.counts.ticks == o.tick || l.stage != stageOpen {
+	if phase == o.phase && l.counts.ticks == o.tick || !l.isOpen() {
 		return
 	}
 	o.endPhase()

@@ -42,7 +42,7 @@ type udpShared struct {
 // ListenUDP binds a socket to address. Networks and addresses are those of
 // [net.ListenPacket], for udp, udp4 and udp6. Port 0 suits a socket that only sends.
 func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	if err := checkUDPNetwork(network); err != nil {
@@ -59,8 +59,8 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 // alone, and hears when the peer is unreachable. Networks and addresses are those of
 // [net.Dial], and names are resolved off the loop. With a nil done it is closed again.
 func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*UDP, error)) {
-	if err := cmp.Or(l.refusal(ctx, "DialUDP"), checkUDPNetwork(network)); err != nil {
-		refuse(l, done, err)
+	if err := cmp.Or(l.checkStart(ctx, "DialUDP"), checkUDPNetwork(network)); err != nil {
+		failRequest(l, done, err)
 		return
 	}
 	connect := func(ctx context.Context) (net.Conn, error) { return l.connect(ctx, network, address) }
@@ -71,7 +71,7 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 		case done == nil:
 		case err == nil:
 			done(l.adoptOwnUDP(conn.(*net.UDPConn)))
-		case l.stage != stageOpen:
+		case !l.isOpen():
 			done(nil, ErrClosed)
 		default:
 			done(nil, err)
@@ -91,7 +91,7 @@ func checkUDPNetwork(network string) error {
 // [net.ListenMulticastUDP]. On success conn is closed, and on failure left as it was.
 func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
 	require(conn != nil, "AdoptUDP", "connection")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	fd, err := dupNonblocking(conn)

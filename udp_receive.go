@@ -123,7 +123,7 @@ func (u *UDP) deliver(batch []sys.Incoming, lent bool) {
 		if u.remote.IsValid() {
 			from = u.remote // with its zone as the application spelled it
 		}
-		invoke(u.loop, u.onDatagram, func() { u.onDatagram(p[:size:size], from, err) })
+		u.loop.invoke(funcPC(u.onDatagram), func() { u.onDatagram(p[:size:size], from, err) })
 	}
 }
 
@@ -152,6 +152,6 @@ func (u *UDP) deliverKept() {
 	u.deliver(kept, false)
 	if err := u.unreported; err != nil && u.receiving() {
 		u.unreported = nil
-		invoke(u.loop, u.onDatagram, func() { u.onDatagram(nil, u.remote, err) })
+		u.loop.invoke(funcPC(u.onDatagram), func() { u.onDatagram(nil, u.remote, err) })
 	}
 }

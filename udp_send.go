@@ -57,8 +57,8 @@ func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.remote, done) }
 // only if nothing could be sent for a quarter of a second.
 func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 	l := u.loop
-	refusal := l.refusal(context.Background(), "SendTo")
-	if !l.admit() {
+	refusal := l.checkStart(context.Background(), "SendTo")
+	if !l.allowWork() {
 		return
 	}
 	s, ok := l.udp.sends.Get().(*udpSend)
@@ -231,7 +231,7 @@ func (s *udpSend) run(l *Loop) {
 	done, err := s.done, s.err
 	s.socket.owed--
 	s.recycle(l)
-	invoke(l, done, func() { done(err) })
+	l.invoke(funcPC(done), func() { done(err) })
 }
 
 func (s *udpSend) recycle(l *Loop) {

@@ -23,7 +23,7 @@ type Watcher struct {
 // one that this loop already watches.
 func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 	require(fn != nil, "Watch", "callback")
-	if l.stage != stageOpen {
+	if !l.isOpen() {
 		return nil, ErrClosed
 	}
 	w := &Watcher{handle: l.newHandle(), fd: fd, fn: fn}
@@ -107,7 +107,7 @@ func (w *Watcher) abort(cause error) {
 	w.finish(cause)
 }
 
-func (w *Watcher) ready(events Events) { invoke(w.loop, w.fn, func() { w.fn(events) }) }
+func (w *Watcher) ready(events Events) { w.loop.invoke(funcPC(w.fn), func() { w.fn(events) }) }
 
 func (w *Watcher) site() site { return site{"watcher", funcPC(w.fn)} }
 

@@ -1,4 +1,5 @@
-// Package backoff has a mutex for very short, very busy critical sections.
+// Package backoff has two ways of trying again later: a delay that doubles, and a
+// mutex for very short, very busy critical sections.
 package backoff
 
 import "sync"
