@@ -92,13 +92,17 @@ func (h *handle) later(fn step) {
 
 // finish marks the handle closed and schedules its close callback. The handle must
 // already have released what it holds.
-func (h *handle) finish(cause error) {
+func (h *handle) finish(cause error) { h.finishThen(cause, nil) }
+
+// finishThen is finish, and calls then, unless it is nil, straight after the close
+// callback. So the close callback of a handle that then finishes comes later.
+func (h *handle) finishThen(cause error, then func()) {
 	h.closed = true
 	h.setActive(false)
 	if h.registered() {
 		h.loop.registry.remove(h)
 	}
-	h.loop.closing.next = append(h.loop.closing.next, closure{h, cause})
+	h.loop.closing.next = append(h.loop.closing.next, closure{h, cause, then})
 }
 
 // closeNow is Close for a handle that has nothing to wait for.
@@ -113,6 +117,17 @@ func closeNow(r resource) error {
 type closure struct {
 	handle *handle
 	cause  error
+	then   func()
+}
+
+func (c closure) run(l *Loop) {
+	if c.then != nil {
+		defer c.then() // also when the callback's panic leaves the run
+	}
+	if fn := c.handle.onClose; fn != nil {
+		c.handle.onClose = nil
+		l.invoke(funcPC(fn), func() { fn(c.cause) })
+	}
 }
 
 // closeQueue holds the close callbacks owed. Both slices are stacks.
@@ -144,9 +159,8 @@ func (l *Loop) runClosingBatch() {
 		q.batch = q.batch[:last]
 		if c.handle.owed > 0 {
 			q.next = append(q.next, c)
-		} else if fn := c.handle.onClose; fn != nil {
-			c.handle.onClose = nil
-			l.invoke(funcPC(fn), func() { fn(c.cause) })
+		} else {
+			c.run(l)
 		}
 	}
 	if cap(q.batch) > maxIdleClosures {

@@ -8,10 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop/internal/jsonline"
-	"github.com/evloop/evloop/internal/sys"
 )
 
 // ErrMalformedMessage reports that the peer of an [IPC] sent a line that is not JSON.
@@ -44,11 +41,10 @@ type IPC struct {
 
 // newIPC takes ownership of fd, a non-blocking socket.
 func (l *Loop) newIPC(fd int) *IPC {
-	c := &IPC{handle: l.newHandle(), stream: l.newStream(fd, isSocket)}
+	c := &IPC{handle: l.newHandle(), stream: l.newUnixStream(fd)}
 	c.encoder = json.NewEncoder(&c.encoded)
 	c.encoder.SetEscapeHTML(false)
 	c.stream.Unref()
-	c.stream.extras().onRelease = c.salvage
 	c.stream.OnClose(c.disconnect)
 	c.stream.OnData(c.receive)
 	return c
@@ -137,7 +133,11 @@ func (c *IPC) stopReceiving() {
 func (c *IPC) site() site { return site{"IPC", funcPC(c.onMessage)} }
 
 func (c *IPC) receive(p []byte) int {
-	if c.feed(p); c.cause != nil {
+	if c.closing || c.cause != nil {
+		return len(p)
+	}
+	c.feed(p)
+	if c.cause != nil {
 		c.stream.abort(c.cause)
 	}
 	c.schedule()
@@ -164,32 +164,11 @@ func (c *IPC) feed(p []byte) {
 	}
 }
 
-// readRest takes in what the kernel holds from a peer that has gone.
-func (c *IPC) readRest() {
-	// Far more than a socket holds, so it only stops another writer that never ends.
-	const mostReads = 256
-	var buf [16 << 10]byte // the loop's own may be on loan to a callback
-	for reads := 0; reads < mostReads && !c.closing && c.cause == nil && !c.stream.closed; reads++ {
-		n, _ := sys.Read(int(c.stream.fd), true, buf[:]) // an error means no more input
-		if n == 0 {
-			return
-		}
-		c.feed(buf[:n])
-	}
-}
-
-// salvage keeps the peer's last messages when a write was the first to find it gone.
-func (c *IPC) salvage(cause error) {
-	if errors.Is(cause, unix.EPIPE) || errors.Is(cause, unix.ECONNRESET) {
-		c.readRest()
-	}
-}
-
 // peerExited disconnects a channel that has no listener, since a grandchild may be
 // holding it open.
 func (c *IPC) peerExited() {
 	if c.onMessage == nil {
-		c.readRest()
+		c.stream.drainInput(func(p []byte) { c.receive(p) })
 		c.stream.closeWith(nil)
 	}
 }
@@ -231,13 +210,15 @@ func (c *IPC) settle() {
 		return
 	}
 	ended := c.ended
-	if c.ended = nil; c.inbox.Held() == 0 {
-		if c.onClose == nil && c.cause != nil && !errors.Is(c.cause, ErrClosed) {
-			c.loop.logger().Warn("evloop: message channel failed", "error", c.cause)
+	c.ended = nil
+	if c.inbox.Held() > 0 {
+		if ended != nil { // held messages can wait for a listener without the process
+			ended()
 		}
-		c.finish(c.cause)
+		return
 	}
-	if ended != nil { // held messages can wait for a listener without the process
-		afterClose(&c.handle, ended)
+	if c.onClose == nil && c.cause != nil && !errors.Is(c.cause, ErrClosed) {
+		c.loop.logger().Warn("evloop: message channel failed", "error", c.cause)
 	}
+	c.finishThen(c.cause, ended)
 }

@@ -167,11 +167,11 @@ func (p *Process) reaped(err error) {
 // windUp ends what has no use without the child, and gives the rest cmd.WaitDelay.
 func (p *Process) windUp() {
 	// Closing a PipeTo's destination closes its source, where the output may still be going.
-	if p.Stdin != nil && p.Stdin.more.sink == nil {
+	if p.Stdin != nil && !p.Stdin.isPipeDestination() {
 		p.closeStdin()
 	}
 	for _, s := range [...]*Stream{p.Stdout, p.Stderr} {
-		if s != nil && isUnread(s) {
+		if s != nil && s.isUnread() {
 			s.closeWith(nil)
 		}
 	}
@@ -201,12 +201,12 @@ func (p *Process) closeStdin() {
 func (p *Process) cutOutput(cause error) {
 	cut := false
 	for _, s := range [...]*Stream{p.Stdin, p.Stdout, p.Stderr} {
-		if s != nil && !s.closed {
+		if s != nil && !s.isReleased() {
 			cut = true
 			s.abort(cause)
 		}
 	}
-	if c := p.IPC; c != nil && !c.stream.closed {
+	if c := p.IPC; c != nil && !c.stream.isReleased() {
 		cut = true
 		c.abort(cause)
 	}
@@ -232,17 +232,4 @@ func (p *Process) partEnded() {
 		p.loop.requests.end(&p.ending)
 	}
 	p.finish(cmp.Or(p.cause, p.err))
-}
-
-// afterClose calls fn in the close phase in which h, which is closing now, has its
-// close callback. So the callback of a handle that fn finishes comes later.
-func afterClose(h *handle, fn func()) {
-	marker := &handle{loop: h.loop, onClose: func(error) {
-		if h.owed > 0 {
-			afterClose(h, fn)
-		} else {
-			fn()
-		}
-	}}
-	marker.finish(nil)
 }

@@ -222,13 +222,13 @@ func (p *Process) attach(ends []parentEnd) {
 	for _, end := range ends {
 		switch end.use {
 		case PipeStdin:
-			p.Stdin = p.newPipe(end.fd, sawEnd|readEnded)
+			p.Stdin = p.newPipe(end.fd, Writable)
 		case PipeStdout:
-			p.Stdout = p.newPipe(end.fd, writeShut|writeEnded)
-			p.Stdout.OnData(unreadOutput{p.Stdout}.keep)
+			p.Stdout = p.newPipe(end.fd, Readable)
+			p.Stdout.readByDefault(unreadOutput{p.Stdout}.keep)
 		case PipeStderr:
-			p.Stderr = p.newPipe(end.fd, writeShut|writeEnded)
-			p.Stderr.OnData(unreadOutput{p.Stderr}.keep)
+			p.Stderr = p.newPipe(end.fd, Readable)
+			p.Stderr.readByDefault(unreadOutput{p.Stderr}.keep)
 		default:
 			p.IPC = p.loop.newIPC(end.fd)
 			p.IPC.ended = p.partEnded
@@ -239,11 +239,17 @@ func (p *Process) attach(ends []parentEnd) {
 	}
 }
 
-func (p *Process) newPipe(fd int, state streamState) *Stream {
-	s := p.loop.newStream(fd, state)
+func (p *Process) newPipe(fd int, direction Events) *Stream {
+	s := p.loop.newPipeStream(fd, direction)
 	s.Unref()
-	s.extras().onRelease = func(error) { afterClose(&s.handle, p.partEnded) }
+	s.observe(p)
 	return s
+}
+
+func (p *Process) streamChanged(_ *Stream, event streamEvent) {
+	if event == streamClosed {
+		p.partEnded()
+	}
 }
 
 // unreadOutput reads a child's output until the application does.
@@ -251,25 +257,13 @@ type unreadOutput struct{ stream *Stream }
 
 func (u unreadOutput) keep(kept []byte) int {
 	s := u.stream
-	l := s.loop
+	l := s.base().loop
 	if len(kept) <= min(maxUnread, l.opts.MaxInput) {
 		return 0
 	}
-	// Closing the pipe would kill the child, so a duplicate takes the rest. Without a
-	// descriptor to spare, the child does get SIGPIPE.
-	if fd, err := sys.DupFD(int(s.fd)); err == nil {
-		drain := l.newStream(fd, writeShut|writeEnded)
-		drain.Unref()
-		drain.OnData(func(p []byte) int { return len(p) })
-	}
-	if s.onClose == nil {
+	if !s.hasCloseCallback() {
 		l.logger().Warn("evloop: dropping a child's output, which has no reader")
 	}
-	s.abort(ErrBufferFull)
+	s.abortAndDiscard(ErrBufferFull)
 	return 0
-}
-
-// isUnread reports whether the application has shown no interest in s.
-func isUnread(s *Stream) bool {
-	return funcPC(s.onData) == funcPC(unreadOutput{}.keep) && s.onEnd == nil && !s.is(paused)
 }
