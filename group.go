@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/evloop/evloop/internal/backoff"
 )
 
 const (
@@ -133,7 +135,8 @@ func (g *Group) Wait() error {
 func (g *Group) Shutdown(grace time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.grace = grace; !g.isStopping() {
+	g.grace = grace
+	if !g.isStopping() {
 		close(g.stopping)
 	}
 	for id := range g.loops {
@@ -167,7 +170,8 @@ func (g *Group) newLoop(id int) error {
 	l.streams.ports = &g.ports
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.loops[id].Store(l); g.isStopping() {
+	g.loops[id].Store(l)
+	if g.isStopping() {
 		l.Shutdown(g.grace)
 	}
 	return nil
@@ -184,7 +188,7 @@ func (g *Group) setUp(id int) error {
 
 // retire closes a loop whose places at the ports need not be kept for another.
 func (g *Group) retire(l *Loop) error {
-	defer g.ports.vacate(l)
+	defer g.ports.remove(sourcesOf(l))
 	return l.Close()
 }
 
@@ -206,7 +210,8 @@ func (g *Group) supervise(id int) error {
 		}
 		_ = l.Close() // its streams are told what they lose
 		replaced := g.replace(id, &delay)
-		if g.ports.vacate(l); !replaced {
+		g.ports.remove(sourcesOf(l))
+		if !replaced {
 			return nil
 		}
 	}
@@ -215,7 +220,7 @@ func (g *Group) supervise(id int) error {
 // replace tries, ever less often, until a new loop is set up or the group shuts down.
 func (g *Group) replace(id int, delay *time.Duration) bool {
 	for {
-		*delay = min(max(*delay*2, minRestartDelay), maxRestartDelay)
+		*delay = backoff.Next(*delay, minRestartDelay, maxRestartDelay)
 		select {
 		case <-g.stopping:
 			return false
@@ -223,7 +228,8 @@ func (g *Group) replace(id int, delay *time.Duration) bool {
 		}
 		err := g.newLoop(id)
 		if err == nil {
-			if err = g.setUp(id); err == nil {
+			err = g.setUp(id)
+			if err == nil {
 				return true
 			}
 			_ = g.retire(g.Loop(id)) // the failure that matters is setup's
@@ -248,17 +254,12 @@ func (g *Group) report(id int, err error) {
 // Goexit takes the caller along.
 func contain(fn func() error) (crashed bool, err error) {
 	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		defer func() {
-			if crashed {
-				err = newPanicError(recover())
-			}
-		}()
-		crashed = true
-		err = fn()
-		crashed = false
-	}()
+	go catch(func() { err = fn() }, func(panicked *PanicError) {
+		if panicked != nil {
+			crashed, err = true, panicked
+		}
+		close(ended)
+	})
 	<-ended
 	return crashed, err
 }

@@ -7,24 +7,10 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
+	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/queue"
+	"github.com/evloop/evloop/internal/portshare"
 	"github.com/evloop/evloop/internal/sys"
-)
-
-// A shared port has one socket, and a small loop of its own that accepts and deals
-// the connections to the group's loops in turn. SO_REUSEPORT would save that hop, but
-// it does not balance on macOS, and it resets the clients queued for a loop that dies.
-
-const (
-	// maxDealt is how many connections can wait for one loop. It is generous, so that a
-	// burst is dealt evenly even though some loops are slower to get a processor.
-	maxDealt = 512
-	// A loop that takes none of its connections between two patrols loses them to the others.
-	patrolGap = 250 * time.Millisecond
 )
 
 // portSet is a group's shared ports.
@@ -32,7 +18,7 @@ type portSet struct {
 	opts Options
 	open chan struct{} // closed once every loop has had the chance to join
 
-	mu    sync.Mutex // taken before a port's own
+	mu    sync.Mutex
 	ports []*sharedPort
 }
 
@@ -42,18 +28,62 @@ type portKey struct {
 	socket           net.Listener
 }
 
+// join returns a listener on l for the port called key. The first to ask opens it.
+func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listener, error) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	p, err := set.portFor(l, key)
+	if err != nil {
+		return nil, err
+	}
+	source := &portSource{set: set, open: true}
+	ln := l.newListener(source, p.acceptor.addr, onAccept)
+	ln.tuned = p.acceptor.tuned
+	l.registry.add(ln)
+	ln.setActive(true)
+	source.listener = ln
+	source.worker = p.Join(func() { l.postUnlessClosing(source) })
+	p.sources = append(p.sources, source)
+	return ln, nil
+}
+
+// portFor finds or opens a port that l has not joined: to listen on port 0 twice means two ports.
+func (set *portSet) portFor(l *Loop, key portKey) (*sharedPort, error) {
+	for _, p := range set.ports {
+		if p.key == key && !slices.ContainsFunc(p.sources, sourcesOf(l)) {
+			return p, nil
+		}
+	}
+	p := &sharedPort{key: key}
+	if err := p.start(&set.opts, set.open); err != nil {
+		return nil, err
+	}
+	set.ports = append(set.ports, p)
+	return p, nil
+}
+
+// remove removes closed sources. A port closes with its last one.
+func (set *portSet) remove(match func(*portSource) bool) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, p := range set.ports {
+		p.remove(match)
+	}
+	set.ports = slices.DeleteFunc(set.ports, func(p *sharedPort) bool { return len(p.sources) == 0 })
+}
+
+func sourcesOf(l *Loop) func(*portSource) bool {
+	return func(s *portSource) bool { return s.listener.loop == l }
+}
+
+// A sharedPort has one socket, and a small loop of its own whose listener accepts for
+// the group's loops.
 type sharedPort struct {
-	set      *portSet
+	*portshare.Port[accepted]
 	key      portKey
 	acceptor *Listener
-	stop     func() // ends the acceptor's loop and waits for it
-	patrol   *Timer // on that loop
-
-	mu         sync.Mutex
-	seats      []*portSeat
-	turn       int
-	undealt    queue.FIFO[accepted] // while there are any, accepting pauses
-	patrolling bool
+	stop     func()        // ends the acceptor's loop and waits for it
+	sources  []*portSource // under the set's lock
 }
 
 type accepted struct {
@@ -61,65 +91,14 @@ type accepted struct {
 	peer netip.AddrPort
 }
 
-// portSeat is one listener's place at a shared port.
-type portSeat struct {
-	port     *sharedPort
-	listener *Listener
-	open     bool // the listener takes connections
-	waiting  bool // it has taken none since the last patrol found some
-	stuck    bool // nor by the next, so it is passed over until its loop runs again
-	dealt    queue.FIFO[accepted]
-}
-
-// join returns a listener on l for the port called key. The first to ask opens it.
-func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listener, error) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	// A loop that listens on port 0 twice means two ports.
-	var p *sharedPort
-	if i := slices.IndexFunc(set.ports, func(p *sharedPort) bool { return p.key == key && !p.seatsLoop(l) }); i >= 0 {
-		p = set.ports[i]
-	} else {
-		p = &sharedPort{set: set, key: key}
-		if err := p.start(); err != nil {
-			return nil, err
-		}
-		set.ports = append(set.ports, p)
-	}
-	seat := &portSeat{port: p, open: true}
-	ln := l.newListener(seat, p.acceptor.addr, onAccept)
-	seat.listener, ln.tuned = ln, p.acceptor.tuned
-	l.registry.add(ln)
-	ln.setActive(true)
-	p.change(func() { p.seats = append(p.seats, seat) })
-	return ln, nil
-}
-
-// vacate removes the seats that a closed loop has left behind.
-func (set *portSet) vacate(l *Loop) {
-	set.remove(func(s *portSeat) bool { return s.listener.loop == l })
-}
-
-// remove removes closed seats. A port goes with its last one.
-func (set *portSet) remove(leaves func(*portSeat) bool) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	set.ports = slices.DeleteFunc(set.ports, func(p *sharedPort) bool {
-		p.change(func() { p.seats = slices.DeleteFunc(p.seats, leaves) })
-		if len(p.seats) > 0 {
-			return false
-		}
-		p.close()
-		return true
-	})
-}
-
-func (p *sharedPort) start() error {
-	l, err := New(&p.set.opts)
+// start opens the socket, and accepts once open is closed.
+func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
+	l, err := New(opts)
 	if err != nil {
 		return err
 	}
-	if unused := func(*Stream) {}; p.key.socket != nil {
+	unused := func(*Stream) {}
+	if p.key.socket != nil {
 		p.acceptor, err = l.Serve(p.key.socket, unused)
 	} else {
 		p.acceptor, err = l.Listen(p.key.network, p.key.address, unused)
@@ -127,12 +106,13 @@ func (p *sharedPort) start() error {
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
-	p.acceptor.dealer, p.patrol = p, l.newInternalTimer(realTimeTimer, p.relieveStuck)
+	p.Port = portshare.New[accepted](func() { l.postUnlessClosing(step(p.acceptor.updateInterest)) })
+	p.acceptor.shared = p.Port
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
 		select {
-		case <-p.set.open:
+		case <-open:
 		case <-ctx.Done():
 		}
 		if err := l.Run(ctx); ctx.Err() == nil {
@@ -147,125 +127,60 @@ func (p *sharedPort) start() error {
 	return nil
 }
 
-func (p *sharedPort) close() {
+func (p *sharedPort) remove(match func(*portSource) bool) {
+	for _, s := range p.sources {
+		if match(s) {
+			s.worker.Leave()
+		}
+	}
+	p.sources = slices.DeleteFunc(p.sources, match)
+	if len(p.sources) > 0 {
+		return
+	}
 	p.stop()
-	for c := range p.undealt.All() {
-		sys.ResetOnClose(c.fd) // as for the clients still in the kernel's queue
-		_ = unix.Close(c.fd)   // never used
+	for _, c := range p.Close() {
+		sys.ResetOnClose(c.fd)  // as for the clients still in the kernel's queue
+		_ = syscall.Close(c.fd) // never used
 	}
 }
 
-func (p *sharedPort) seatsLoop(l *Loop) bool {
-	return slices.ContainsFunc(p.seats, func(s *portSeat) bool { return s.listener.loop == l })
+// portSource is the acceptSource of one loop's listener on a shared port.
+type portSource struct {
+	set      *portSet
+	worker   *portshare.Worker[accepted]
+	listener *Listener
+	open     bool // as the worker was last told, which spares the port's lock
 }
 
-// full reports whether the acceptor should pause.
-func (p *sharedPort) full() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.undealt.Len() > 0
-}
-
-// take is called by the acceptor with each connection.
-func (p *sharedPort) take(fd int, peer netip.AddrPort) {
-	p.change(func() { p.undealt.Push(accepted{fd, peer}) })
-}
-
-// change runs fn under the lock, then deals what it can.
-func (p *sharedPort) change(fn func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	paused := p.undealt.Len() > 0
-	fn()
-	for passed := 0; p.undealt.Len() > 0 && passed < len(p.seats); passed++ {
-		seat := p.seats[p.turn%len(p.seats)]
-		p.turn = (p.turn + 1) % len(p.seats)
-		if seat.open && !seat.stuck && seat.dealt.Len() < maxDealt {
-			p.dealTo(seat)
-			passed = -1
-		}
-	}
-	if paused && p.undealt.Len() == 0 {
-		p.acceptor.loop.postUnlessClosing(step(p.acceptor.updateInterest))
-	}
-}
-
-// dealTo needs the lock.
-func (p *sharedPort) dealTo(seat *portSeat) {
-	if seat.dealt.Push(p.undealt.Pop()); seat.dealt.Len() == 1 {
-		seat.waiting = false
-		seat.listener.loop.postUnlessClosing(seat)
-	}
-	if !p.patrolling {
-		p.patrolling = true
-		p.acceptor.loop.postUnlessClosing(step(func() { p.patrol.Reset(patrolGap) }))
-	}
-}
-
-// relieveStuck is the patrol, which goes on for as long as connections wait for a loop.
-func (p *sharedPort) relieveStuck() {
-	p.change(func() {
-		p.patrolling = false
-		for _, seat := range p.seats {
-			switch {
-			case seat.dealt.Len() == 0:
-			case seat.waiting:
-				seat.stuck = true
-				seat.handBack()
-			default:
-				seat.waiting, p.patrolling = true, true
-				p.patrol.Reset(patrolGap)
-			}
-		}
-	})
-}
-
-// handBack needs the lock.
-func (s *portSeat) handBack() {
-	for s.dealt.Len() > 0 {
-		s.port.undealt.Push(s.dealt.Pop())
-	}
-}
-
-// run is the seat's readiness event.
-func (s *portSeat) run(l *Loop) {
-	defer s.port.change(func() { // also if onAccept's panic leaves the run
-		if s.stuck = false; s.dealt.Len() > 0 {
-			l.postUnlessClosing(s)
-		}
-	})
+// run is the source's readiness event.
+func (s *portSource) run(l *Loop) {
+	defer s.worker.EndTurn() // also if onAccept's panic leaves the run
 	if l.isOpen() {
 		s.listener.ready(Readable)
 	}
 }
 
-func (s *portSeat) accept() (fd int, peer netip.AddrPort, err error) {
-	err = unix.EAGAIN
-	s.port.change(func() {
-		if s.dealt.Len() > 0 {
-			c := s.dealt.Pop()
-			fd, peer, err, s.waiting = c.fd, c.peer, nil, false
-		}
-	})
-	return fd, peer, err
+func (s *portSource) accept() (fd int, peer netip.AddrPort, err error) {
+	c, ok := s.worker.Take()
+	if !ok {
+		return -1, peer, syscall.EAGAIN
+	}
+	return c.fd, c.peer, nil
 }
 
-func (s *portSeat) setOpen(open bool) error {
-	if open != s.open { // only this loop writes it
-		s.port.change(func() {
-			if s.open = open; !open {
-				s.handBack()
-			}
-		})
+func (s *portSource) setOpen(open bool) error {
+	if open != s.open {
+		s.open = open
+		s.worker.SetOpen(open)
 	}
 	return nil
 }
 
-// close gives up the seat, unless it was aborted. Then it keeps the port open, and
-// clients wait, until the group has replaced its loop or decided not to.
-func (s *portSeat) close(orderly bool) {
+// close leaves the port, unless the listener was aborted. Then the port stays open, and
+// clients wait, until the group has replaced the loop or decided not to.
+func (s *portSource) close(orderly bool) {
 	_ = s.setOpen(false) // it never fails
 	if orderly {
-		s.port.set.remove(func(other *portSeat) bool { return other == s })
+		s.set.remove(func(other *portSource) bool { return other == s })
 	}
 }

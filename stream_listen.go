@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/evloop/evloop/internal/portshare"
 	"github.com/evloop/evloop/internal/sys"
 )
 
@@ -28,7 +29,7 @@ const (
 type Listener struct {
 	handle
 	socket   acceptSource
-	dealer   *sharedPort // if not nil, it gets the connections
+	shared   *portshare.Port[accepted] // if not nil, it gets the connections
 	addr     net.Addr
 	port     uint16
 	wildcard bool        // each connection has a local address of its own
@@ -200,7 +201,7 @@ func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
 
 func (ln *Listener) accepting() bool {
 	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
-		(ln.tls == nil || ln.tls.handshakes < ln.loop.opts.MaxHandshakes) && (ln.dealer == nil || !ln.dealer.full())
+		(ln.tls == nil || ln.tls.handshakes < ln.loop.opts.MaxHandshakes) && (ln.shared == nil || !ln.shared.Full())
 }
 
 func (ln *Listener) updateInterest() {
@@ -251,8 +252,8 @@ func (ln *Listener) resume() {
 
 // take serves an accepted socket.
 func (ln *Listener) take(fd int, peer netip.AddrPort) {
-	if ln.dealer != nil {
-		ln.dealer.take(fd, peer)
+	if ln.shared != nil {
+		ln.shared.Push(accepted{fd, peer})
 		return
 	}
 	ln.conns++

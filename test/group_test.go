@@ -155,23 +155,28 @@ func TestGroupDealsConnectionsInTurn(t *testing.T) {
 }
 
 func TestGroupDealsABurstEvenlyToALoopThatIsLate(t *testing.T) {
-	g := startGreeters(t, 2, listenOnAnyPort)
-	release, began := g.block(1), time.Now()
-	conns := make([]net.Conn, 81)
-	for i := range conns {
-		conns[i] = g.dial()
+	// A loop that is late by a quarter of a second may count as stalled, so an attempt
+	// that a busy machine stretches that far is made again.
+	const clients, stall = 41, 250 * time.Millisecond
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		g := startGreeters(t, 2, listenOnAnyPort)
+		release, began := g.block(1), time.Now()
+		conns := make([]net.Conn, clients)
+		for i := range conns {
+			conns[i] = g.dial()
+		}
+		got := g.greeting(conns[clients-1])
+		release()
+		for _, conn := range conns[:clients-1] {
+			got += g.greeting(conn)
+		}
+		if n := strings.Count(got, "1"); n == clients/2 {
+			return
+		} else if time.Since(began) < stall {
+			t.Fatalf("the late loop got %d of %d connections", n, clients)
+		}
 	}
-	got := g.greeting(conns[80])
-	release()
-	for _, conn := range conns[:80] {
-		got += g.greeting(conn)
-	}
-	if time.Since(began) > 500*time.Millisecond {
-		t.Skip("the machine is so busy that the loop may count as stuck")
-	}
-	if n := strings.Count(got, "1"); n != 40 {
-		t.Errorf("the late loop got %d of 81 connections", n)
-	}
+	t.Fatal("the late loop never got its share")
 }
 
 func TestGroupTakesConnectionsBackFromAStuckLoop(t *testing.T) {
