@@ -3,6 +3,8 @@ package evloop
 import (
 	"runtime"
 	"time"
+
+	"github.com/evloop/evloop/internal/chanwait"
 )
 
 // Receiver delivers the values of a Go channel on the loop. It keeps no queue of its
@@ -60,7 +62,7 @@ func (r *Receiver[T]) Close() error { return closeNow(r) }
 
 func (r *Receiver[T]) abort(cause error) {
 	r.pump.stopWaiting()
-	if r.pump.holding {
+	if r.pump.waiter.Holding() {
 		r.pump.schedule()
 	}
 	r.finish(cause)
@@ -90,30 +92,20 @@ type pump[T any] struct {
 	deliver func(T)
 	end     func()
 
-	due     bool // in the pending queue, or the waiter is going to put it there
-	waiting bool // the waiter has neither been recalled nor heard from
-	holding bool
-	held    T
-	recall  chan struct{} // unbuffered: a send succeeds only if the waiter took nothing
-	arrived chan receipt[T]
+	waiter chanwait.Waiter[T]
+	wake   func() // for the waiter to call
+	due    bool   // in the pending queue, or the waiter is going to put it there
 
 	nextYield instant // see yieldToSender
 }
 
-type receipt[T any] struct {
-	value T
-	ok    bool
-}
-
 func newPump[T any](owner *handle, ch <-chan T, deliver func(T), end func()) pump[T] {
-	return pump[T]{
-		owner: owner, ch: ch, deliver: deliver, end: end,
-		recall: make(chan struct{}), arrived: make(chan receipt[T], 1),
-	}
+	return pump[T]{owner: owner, ch: ch, deliver: deliver, end: end, waiter: chanwait.New(ch)}
 }
 
 func (p *pump[T]) setDue(due bool) {
-	if p.due = due; due {
+	p.due = due
+	if due {
 		p.owner.owed++
 	} else {
 		p.owner.owed--
@@ -134,42 +126,28 @@ func (p *pump[T]) startWaiting() {
 		return
 	}
 	p.setDue(true)
-	p.waiting = true
-	go func() {
-		select {
-		case <-p.recall:
-		case v, ok := <-p.ch:
-			// In this order, whoever has heard from the waiter finds the turn queued.
-			p.owner.loop.enqueue(p)
-			p.arrived <- receipt[T]{v, ok}
-		}
-	}()
+	if p.wake == nil {
+		p.wake = func() { p.owner.loop.enqueue(p) }
+	}
+	p.waiter.Start(p.wake)
 }
 
 // stopWaiting returns once the waiter can take nothing more.
 func (p *pump[T]) stopWaiting() {
-	if !p.waiting {
-		return
-	}
-	select {
-	case p.recall <- struct{}{}:
-		p.waiting = false
+	calledOff := p.waiter.Stop()
+	if calledOff {
 		p.setDue(false)
-	case got := <-p.arrived:
-		p.hold(got)
 	}
 }
 
-// hold keeps what the waiter took. The end needs no keeping: it can be received again.
-func (p *pump[T]) hold(got receipt[T]) {
-	p.waiting = false
-	p.held, p.holding = got.value, got.ok
+// discard is stopWaiting for an owner that does not want the value that may be held.
+func (p *pump[T]) discard() {
+	p.stopWaiting()
+	p.waiter.Take()
 }
 
 func (p *pump[T]) run(*Loop) {
-	if p.waiting {
-		p.hold(<-p.arrived)
-	}
+	p.waiter.Stop() // if it gave this turn, to get its value
 	p.setDue(false)
 	owner, empty := p.owner, false
 	defer func() { // also if a callback panics
@@ -181,21 +159,21 @@ func (p *pump[T]) run(*Loop) {
 			p.schedule()
 		}
 	}()
-	if p.holding && (owner.active || owner.closed) {
-		v := p.held
-		p.hold(receipt[T]{})
-		p.deliver(v)
+	if p.waiter.Holding() && (owner.active || owner.closed) {
+		p.deliver(p.waiter.Take())
 	}
 	for i, took := 0, false; i < pumpBatch && owner.active && !empty; i++ {
 		select {
 		case v, ok := <-p.ch:
-			if took = true; ok {
+			took = true
+			if ok {
 				p.deliver(v)
 			} else {
 				p.end()
 			}
 		default:
-			empty, took = !took || !p.yieldToSender(), false
+			empty = !took || !p.yieldToSender()
+			took = false
 		}
 	}
 }

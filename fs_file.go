@@ -42,7 +42,8 @@ func (l *Loop) openFile(ctx context.Context, where, name string, flag int, perm 
 		if err == nil {
 			f = &File{handle: handle{loop: l}, file: file, openedBy: at.pc}
 			l.registry.add(f)
-			if err = l.checkStart(ctx, where); err != nil || done == nil {
+			err = l.checkStart(ctx, where)
+			if err != nil || done == nil {
 				f.abort(nil)
 				f = nil
 			}
@@ -123,7 +124,8 @@ func (f *File) closeIfUnused() {
 	}
 	j := &fileCloser{file: f}
 	if l := f.loop; l.isOpen() {
-		if _, err := l.launch(context.Background(), laneBlocking, site{"File.Close", f.openedBy}, j); err == nil {
+		_, err := l.launch(context.Background(), laneBlocking, site{"File.Close", f.openedBy}, j)
+		if err == nil {
 			return
 		}
 	}
@@ -171,10 +173,11 @@ func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.Fil
 	}
 	if err == nil {
 		op := &fileOp[T]{file: f, work: work, p: p, off: off, done: done}
-		if _, err = f.loop.launch(ctx, laneBlocking, at, op); err == nil {
-			f.use()
-			return
-		}
+		_, err = f.loop.launch(ctx, laneBlocking, at, op)
+	}
+	if err == nil {
+		f.use()
+		return
 	}
 	if done != nil && f.loop.allowWork() {
 		var zero T

@@ -80,8 +80,7 @@ func (s *Signal) Close() error { return closeNow(s) }
 func (s *Signal) abort(cause error) {
 	for _, feed := range s.feeds {
 		signal.Stop(feed.notified)
-		feed.stopWaiting()
-		feed.holding = false
+		feed.discard()
 	}
 	s.finish(cause)
 }

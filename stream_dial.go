@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"github.com/evloop/evloop/internal/dnsquery"
 )
 
 // Dial connects to address and gives done the stream. Networks and addresses are
@@ -55,9 +57,9 @@ func (l *Loop) dial(ctx context.Context, where, network, address string, done fu
 // connect runs off the loop. It leaves no query behind, however it ends.
 func (l *Loop) connect(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := *cmp.Or(l.opts.Dialer, new(net.Dialer))
-	q := newQuery(ctx, dialer.Resolver)
-	defer q.stop()
-	dialer.Resolver = &q.resolver
+	q := dnsquery.New(ctx, dialer.Resolver)
+	defer q.Stop()
+	dialer.Resolver = q.Resolver()
 	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, withDeadlineCause(ctx, err)

@@ -1,18 +1,25 @@
 package evloop
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
+	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/datagram"
+	"github.com/evloop/evloop/internal/transport"
 )
+
+// ErrTruncated comes with the start of a datagram that was longer than [UDP.SetMaxSize] allows.
+var ErrTruncated = errors.New("evloop: datagram was truncated")
+
+// datagramsPerEvent keeps one busy socket from starving the rest of the loop.
+const datagramsPerEvent = 64
 
 // UDP is a UDP socket, connected or not. It is active, and keeps the loop alive, while
 // it is receiving. Datagrams that are still to be sent keep the loop alive in any case.
@@ -20,23 +27,31 @@ import (
 // It serves many peers, so neither an error nor a callback's panic closes it.
 type UDP struct {
 	handle
-	fd            int
-	ipv6          bool
-	local, remote netip.AddrPort
-	closing       bool // Close was called, or the socket has closed
-	faults        complaints
-	shortage      *shortage
+	socket   datagram.Socket
+	fd       int // the socket's, or -1
+	router   datagram.Router
+	closing  bool // Close was called, or the socket has closed
+	faults   complaints
+	shortage *shortage
 
 	udpReceiver
 	udpSender
 }
 
+// udpReceiver is the receiving half of a UDP.
+type udpReceiver struct {
+	onDatagram func([]byte, netip.AddrPort, error)
+	maxSize    int
+	paused     bool
+	kept       []datagram.Incoming // the rest of a batch that Pause or a panic cut short
+	unreported error               // the latest that the kernel gave
+	scheduled  bool                // those two have a delivery in the pending queue
+}
+
 // udpShared is what all the UDP sockets of a loop share.
 type udpShared struct {
-	batcher sys.Batcher
-	inbox   []sys.Incoming // lent to each socket in turn
-	outbox  [sys.MaxBatch]sys.Outgoing
-	sends   sync.Pool
+	datagram.Buffers
+	sends sync.Pool
 }
 
 // ListenUDP binds a socket to address. Networks and addresses are those of
@@ -45,7 +60,7 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
-	if err := checkUDPNetwork(network); err != nil {
+	if err := datagram.CheckNetwork(network); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
 	conn, err := net.ListenPacket(network, address)
@@ -59,7 +74,7 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 // alone, and hears when the peer is unreachable. Networks and addresses are those of
 // [net.Dial], and names are resolved off the loop. With a nil done it is closed again.
 func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*UDP, error)) {
-	if err := cmp.Or(l.checkStart(ctx, "DialUDP"), checkUDPNetwork(network)); err != nil {
+	if err := cmp.Or(l.checkStart(ctx, "DialUDP"), datagram.CheckNetwork(network)); err != nil {
 		failRequest(l, done, err)
 		return
 	}
@@ -79,14 +94,6 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 	})
 }
 
-func checkUDPNetwork(network string) error {
-	switch network {
-	case "udp", "udp4", "udp6":
-		return nil
-	}
-	return fmt.Errorf("%w: a UDP socket's is udp, udp4 or udp6", net.UnknownNetworkError(network))
-}
-
 // AdoptUDP takes over a socket with its options and waiting datagrams, such as one from
 // [net.ListenMulticastUDP]. On success conn is closed, and on failure left as it was.
 func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
@@ -94,18 +101,11 @@ func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
-	fd, err := dupNonblocking(conn)
+	socket, err := datagram.Adopt(conn, &l.sharedUDP().Buffers)
 	if err != nil {
 		return nil, fmt.Errorf("evloop: AdoptUDP: %w", err)
 	}
-	u := &UDP{handle: l.newHandle(), fd: fd, ipv6: sys.IsIPv6(fd)}
-	u.local, u.remote, u.maxSize = udpAddrPort(conn.LocalAddr()), udpAddrPort(conn.RemoteAddr()), sys.MaxDatagram
-	_ = conn.Close() // the socket lives on in fd
-	if l.udp == nil {
-		l.udp = new(udpShared)
-	}
-	l.claim(fd, u)
-	return u, nil
+	return l.newUDP(socket), nil
 }
 
 // adoptOwnUDP is AdoptUDP for a socket that nobody else will close.
@@ -117,18 +117,30 @@ func (l *Loop) adoptOwnUDP(conn *net.UDPConn) (*UDP, error) {
 	return u, err
 }
 
-func udpAddrPort(addr net.Addr) netip.AddrPort {
-	udp, _ := addr.(*net.UDPAddr) // nil gives the zero address
-	return unmapped(udp.AddrPort())
+func (l *Loop) newUDP(socket datagram.Socket) *UDP {
+	u := &UDP{handle: l.newHandle(), socket: socket, fd: socket.Descriptor()}
+	u.router.Addrs, u.maxSize = socket.Addrs(), datagram.MaxSize
+	if u.fd >= 0 {
+		l.claim(u.fd, u)
+	} else {
+		l.registry.add(u)
+	}
+	socket.Start(udpNotifier{u})
+	return u
 }
 
-func unmapped(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+func (l *Loop) sharedUDP() *udpShared {
+	if l.udp == nil {
+		l.udp = new(udpShared)
+	}
+	return l.udp
+}
 
 // LocalAddr returns the address that the socket is bound to, also after closing.
-func (u *UDP) LocalAddr() netip.AddrPort { return u.local }
+func (u *UDP) LocalAddr() netip.AddrPort { return u.router.Local }
 
 // RemoteAddr returns a connected socket's peer, and otherwise the zero address.
-func (u *UDP) RemoteAddr() netip.AddrPort { return u.remote }
+func (u *UDP) RemoteAddr() netip.AddrPort { return u.router.Remote }
 
 // Control calls fn with the socket's descriptor, to get or set socket options, and
 // returns its error. The descriptor stays the socket's: fn must not keep or close it.
@@ -137,7 +149,44 @@ func (u *UDP) Control(fn func(fd int) error) error {
 	if u.closed {
 		return ErrClosed
 	}
-	return fn(u.fd)
+	return u.socket.Control(fn)
+}
+
+// OnDatagram starts receiving, or replaces the function that gets each datagram. p may
+// be empty, and is valid during the call only. An IPv4 sender has an IPv4 address, also
+// on a dual-stack socket.
+//
+// With [ErrTruncated], p is the start of the datagram. With any other error there is no
+// datagram: a connected socket gets [syscall.ECONNREFUSED], say, after sending to a
+// closed port. Receiving goes on in either case.
+func (u *UDP) OnDatagram(fn func(p []byte, from netip.AddrPort, err error)) {
+	require(fn != nil, "OnDatagram", "callback")
+	if !u.closing {
+		u.onDatagram = fn
+		u.update()
+	}
+}
+
+// SetMaxSize cuts datagrams that are longer than n bytes, and delivers them with
+// [ErrTruncated]. With zero or less, as at first, every datagram arrives whole.
+func (u *UDP) SetMaxSize(n int) {
+	u.maxSize = n
+	if n <= 0 {
+		u.maxSize = datagram.MaxSize
+	}
+}
+
+// Pause stops receiving. Datagrams wait in the kernel, which drops those it has no room for.
+func (u *UDP) Pause() {
+	u.paused = true
+	u.update()
+}
+
+// Resume undoes Pause.
+func (u *UDP) Resume() {
+	u.paused = false
+	u.update()
+	u.scheduleKept()
 }
 
 // Close stops receiving, sends what is queued, and closes the socket. If the kernel
@@ -164,10 +213,12 @@ func (u *UDP) abort(cause error) {
 		u.dequeue().complete(cause)
 	}
 	u.closing, u.udpReceiver = true, udpReceiver{}
-	l.unclaim(u.fd)
-	_ = unix.Close(u.fd) // a UDP socket has no error left to report
+	if u.fd >= 0 {
+		l.unclaim(u.fd)
+	}
+	u.socket.Close()
 	u.finish(cause)
-	u.setBlocked(false)
+	u.backlog.stop()
 	u.shortage.stop()
 	if u.deadline != nil {
 		u.deadline.Stop()
@@ -190,14 +241,19 @@ func (u *UDP) update() {
 	if u.closed {
 		return
 	}
+	u.setActive(u.receiving())
 	var want Events
-	if u.setActive(u.receiving()); u.active {
+	if u.active {
 		want = Readable
 	}
 	if u.blocked() {
 		want |= Writable
 	}
-	if err := u.loop.setInterest(u.fd, u.shortage.allow(want)); err != nil {
+	poll := u.socket.Want(transport.Events(u.shortage.allow(want)))
+	if u.fd < 0 {
+		return
+	}
+	if err := u.loop.setInterest(u.fd, Events(poll)); err != nil {
 		u.abort(err)
 	}
 }
@@ -211,19 +267,104 @@ func (u *UDP) awaitBuffers(direction Events) {
 	u.update()
 }
 
-// opError describes a failure as package net does.
-func (u *UDP) opError(op string, peer netip.AddrPort, err error) error {
-	if _, bare := err.(unix.Errno); bare { //nolint:errorlint // one that is wrapped has its name
-		err = os.NewSyscallError(op, err)
-	}
-	e := &net.OpError{Op: op, Net: "udp", Source: net.UDPAddrFromAddrPort(u.local), Err: err}
-	if peer.IsValid() {
-		e.Addr = net.UDPAddrFromAddrPort(peer)
-	}
-	return e
-}
-
 // complain logs an error that no callback is there to be told of.
 func (u *UDP) complain(message string, err error) {
-	u.faults.log(u.loop, message, "socket", u.local, err)
+	u.faults.log(u.loop, message, "socket", u.router.Local, err)
+}
+
+func (u *UDP) receiving() bool { return u.onDatagram != nil && !u.paused && !u.closing }
+
+// receive handles a readable event. Anything kept goes first, from the pending queue.
+func (u *UDP) receive() {
+	for left := datagramsPerEvent; left > 0 && u.receiving() && u.kept == nil; {
+		inbox := u.loop.udp.Inbox()
+		n, err := u.socket.Receive(inbox)
+		switch {
+		case err == nil || errors.Is(err, syscall.EAGAIN):
+		case errors.Is(err, syscall.ENOBUFS):
+			u.awaitBuffers(Readable)
+		default:
+			u.report(err)
+		}
+		if n > 0 && !u.blocked() { // input must not keep a datagram waiting for ever
+			u.shortage.progress()
+		}
+		u.deliver(inbox[:n], true)
+		u.sendGathered() // the peers can work on their replies meanwhile
+		if n < len(inbox) {
+			return
+		}
+		left -= n
+		u.loop.udp.GrowInbox()
+	}
+}
+
+// deliver calls OnDatagram for as long as the socket is receiving, and keeps the rest.
+func (u *UDP) deliver(batch []datagram.Incoming, lent bool) {
+	defer func() { // also when a panic leaves the run
+		if len(batch) == 0 || u.closing {
+			return
+		}
+		for _, d := range batch {
+			if lent {
+				d.Data = bytes.Clone(d.Data)
+			}
+			u.kept = append(u.kept, d)
+		}
+		u.scheduleKept()
+	}()
+	for len(batch) > 0 && u.receiving() {
+		p, from, size := batch[0].Data, batch[0].From, min(len(batch[0].Data), u.maxSize)
+		batch = batch[1:]
+		var err error
+		if size < len(p) {
+			err = ErrTruncated
+		}
+		if u.router.Connected() {
+			from = u.router.Remote // with its zone as the application spelled it
+		}
+		u.loop.invoke(funcPC(u.onDatagram), func() { u.onDatagram(p[:size:size], from, err) })
+	}
+}
+
+// report passes on an error that belongs to the socket, and not to a datagram at hand.
+func (u *UDP) report(err error) {
+	err = u.router.OpError("read", u.router.Remote, err)
+	if u.onDatagram == nil || u.closing {
+		u.complain("evloop: UDP socket received an error", err)
+		return
+	}
+	u.unreported = err
+	u.scheduleKept()
+}
+
+func (u *UDP) scheduleKept() {
+	if !u.scheduled && u.receiving() && (u.kept != nil || u.unreported != nil) {
+		u.scheduled = true
+		u.later(u.deliverKept)
+	}
+}
+
+func (u *UDP) deliverKept() {
+	kept := u.kept
+	u.kept, u.scheduled = nil, false
+	defer u.scheduleKept() // a panic may have left the error behind
+	u.deliver(kept, false)
+	if err := u.unreported; err != nil && u.receiving() {
+		u.unreported = nil
+		u.loop.invoke(funcPC(u.onDatagram), func() { u.onDatagram(nil, u.router.Remote, err) })
+	}
+}
+
+// udpNotifier hears from a socket that has no descriptor.
+type udpNotifier struct{ u *UDP }
+
+func (n udpNotifier) Notify(events transport.Events) {
+	u := n.u
+	u.loop.postUnlessClosing(step(func() {
+		if !u.closed {
+			defer u.update() // the socket notifies again if it has more
+			u.ready(Events(events))
+		}
+	}))
 }

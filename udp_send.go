@@ -2,27 +2,26 @@ package evloop
 
 import (
 	"context"
-	"fmt"
-	"net"
+	"errors"
 	"net/netip"
 	"os"
-	"strconv"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/buffer"
+	"github.com/evloop/evloop/internal/datagram"
 	"github.com/evloop/evloop/internal/queue"
-	"github.com/evloop/evloop/internal/sys"
 )
+
+// udpGatherSize is how many queued bytes leave without waiting for the end of the tick.
+const udpGatherSize = 64 << 10
 
 // udpSender is the sending half of a UDP.
 type udpSender struct {
 	queue     queue.List[*udpSend]
-	buffered  int         // bytes in the queue
-	gathering bool        // in the loop's list of things to flush
-	backlog   udpBacklog  // begun while the kernel will take no more
-	deadline  *Timer      // of a Close that has to wait
-	zones     zoneIndexes // for destinations
+	buffered  int       // bytes in the queue
+	gathering bool      // in the loop's list of things to flush
+	backlog   keepAlive // in flight while the kernel will take no more
+	deadline  *Timer    // of a Close that has to wait
 }
 
 // udpSend is a datagram, from Send until its done is called.
@@ -31,21 +30,13 @@ type udpSend struct {
 	socket *UDP
 	data   *buffer.Block
 	peer   netip.AddrPort
-	to     sys.Destination
+	route  datagram.Route
 	done   func(error)
 	err    error
 }
 
-// udpBacklog keeps the loop alive while the socket waits to send.
-type udpBacklog struct {
-	request
-	socket *UDP
-}
-
-func (b *udpBacklog) cancel(cause error) { b.socket.abort(cause) }
-
 // Send is [UDP.SendTo] for a connected socket's peer.
-func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.remote, done) }
+func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.router.Remote, done) }
 
 // SendTo queues a copy of p as one datagram, and never blocks. Datagrams are gathered,
 // and leave in order before the loop sleeps and by the end of the tick.
@@ -57,7 +48,7 @@ func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.remote, done) }
 // only if nothing could be sent for a quarter of a second.
 func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 	l := u.loop
-	refusal := l.checkStart(context.Background(), "SendTo")
+	err := l.checkStart(context.Background(), "SendTo")
 	if !l.allowWork() {
 		return
 	}
@@ -66,18 +57,21 @@ func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 		s = new(udpSend)
 	}
 	s.node.Value, s.socket, s.peer, s.done = s, u, to, done
-	if refusal == nil {
-		s.to, refusal = u.admit(len(p), to)
+	if err == nil {
+		err = u.checkRoom(len(p))
 	}
-	if refusal != nil {
+	if err == nil {
+		s.route, err = u.router.Route(to)
+	}
+	if err != nil {
 		u.sendGathered() // so that completions keep their order
-		s.complete(refusal)
+		s.complete(err)
 		return
 	}
 	s.data = l.streams.blocks.Append(nil, p)
 	u.queue.PushBack(&s.node)
 	u.buffered += len(p)
-	if u.queue.Len() >= min(sys.MaxBatch, l.opts.MaxUDPQueue) || u.buffered >= gatherSize {
+	if u.queue.Len() >= min(datagram.MaxBatch, l.opts.MaxUDPQueue) || u.buffered >= udpGatherSize {
 		u.sendGathered()
 	} else if !u.gathering {
 		u.gathering = true
@@ -88,29 +82,17 @@ func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 // Queued returns the number of datagrams that the kernel has not yet taken.
 func (u *UDP) Queued() int { return u.queue.Len() }
 
-// admit returns where a datagram of the given size goes, or why it cannot.
-func (u *UDP) admit(size int, peer netip.AddrPort) (to sys.Destination, err error) {
-	ip := peer.Addr().Unmap()
+// checkRoom returns why a datagram of the given size cannot be queued, or nil.
+func (u *UDP) checkRoom(size int) error {
 	switch {
 	case u.closing:
-		return to, ErrClosed
-	case size >= sys.MaxDatagram:
-		return to, unix.EMSGSIZE
+		return ErrClosed
+	case size >= datagram.MaxSize:
+		return syscall.EMSGSIZE
 	case u.queue.Len() >= u.loop.opts.MaxUDPQueue:
-		return to, ErrQueueFull
-	case !ip.IsValid():
-		return to, unix.EDESTADDRREQ
-	case u.remote.IsValid() && unmapped(peer) != u.remote:
-		return to, unix.EISCONN
-	case u.remote.IsValid():
-		return to, nil
-	case !u.ipv6 && ip.Is6():
-		return to, unix.EAFNOSUPPORT
-	case !u.ipv6:
-		return sys.Destination{IP: ip, Port: peer.Port()}, nil
+		return ErrQueueFull
 	}
-	zone, err := u.zones.index(ip.Zone())
-	return sys.Destination{IP: netip.AddrFrom16(ip.As16()), Port: peer.Port(), Zone: zone}, err
+	return nil
 }
 
 func (u *UDP) flush() {
@@ -127,11 +109,16 @@ func (u *UDP) sendGathered() {
 // send offers the kernel the queue, and takes a closing socket further.
 func (u *UDP) send() {
 	before := u.queue.Len()
-	if u.sendQueue(); u.closed {
+	u.sendQueue()
+	if u.closed {
 		return
 	}
 	left := u.queue.Len()
-	u.setBlocked(left > 0)
+	if left > 0 {
+		u.backlog.start(u, site{"SendTo", funcPC(u.queue.Front().Value.done)})
+	} else {
+		u.backlog.stop()
+	}
 	switch {
 	case !u.closing:
 	case left == 0:
@@ -158,30 +145,30 @@ func (u *UDP) sendQueue() {
 		}
 		switch {
 		case err == nil:
-		case outOfBuffers(err) && u.shortage.lasting():
+		case errors.Is(err, syscall.ENOBUFS) && u.shortage.lasting():
 			u.dequeue().complete(err) // it may be for good, and must not hold up the others
-		case outOfBuffers(err):
+		case errors.Is(err, syscall.ENOBUFS):
 			u.awaitBuffers(Writable)
 			return
-		case wouldBlock(err):
+		case errors.Is(err, syscall.EAGAIN):
 			return
-		case suspect == nil && u.remote.IsValid():
+		case suspect == nil && u.router.Connected():
 			suspect = err
 		default:
 			u.dequeue().complete(err)
-			suspect, u.zones = nil, nil // an interface may have come back with another index
+			u.router.ForgetZones()
+			suspect = nil
 		}
 	}
 }
 
 // sendBatch completes the first n datagrams. An error is why the next was not sent.
 func (u *UDP) sendBatch() (n int, err error) {
-	shared := u.loop.udp
-	batch := shared.outbox[:0]
+	batch := u.loop.udp.Outbox()
 	for s := u.queue.Front(); s != nil && len(batch) < cap(batch); s = s.Next() {
-		batch = append(batch, sys.Outgoing{Data: s.Value.data.Bytes(), To: s.Value.to})
+		batch = append(batch, datagram.Outgoing{Data: s.Value.data.Bytes(), Route: s.Value.route})
 	}
-	n, err = shared.batcher.Send(u.fd, batch)
+	n, err = u.socket.Send(batch)
 	clear(batch)
 	for range n {
 		u.shortage.progress()
@@ -199,22 +186,13 @@ func (u *UDP) dequeue() *udpSend {
 	return s
 }
 
-func (u *UDP) blocked() bool { return u.backlog.group != nil }
-
-func (u *UDP) setBlocked(blocked bool) {
-	if blocked && !u.blocked() {
-		u.backlog.socket = u
-		u.loop.requests.begin(&u.backlog, site{"SendTo", funcPC(u.queue.Front().Value.done)})
-	} else if !blocked && u.blocked() {
-		u.loop.requests.end(&u.backlog.request)
-	}
-}
+func (u *UDP) blocked() bool { return u.backlog.inFlight() }
 
 // complete queues done, ahead of the socket's close callback.
 func (s *udpSend) complete(err error) {
 	u := s.socket
 	if err != nil {
-		s.err = u.opError("write", s.peer, err)
+		s.err = u.router.OpError("write", s.peer, err)
 	}
 	if s.done != nil {
 		u.owed++
@@ -237,29 +215,4 @@ func (s *udpSend) run(l *Loop) {
 func (s *udpSend) recycle(l *Loop) {
 	*s = udpSend{}
 	l.udp.sends.Put(s)
-}
-
-// zoneIndexes remembers interfaces by name, since looking one up lists them all.
-type zoneIndexes map[string]uint32
-
-// index returns the number of the interface that an IPv6 zone names.
-func (z *zoneIndexes) index(zone string) (uint32, error) {
-	if zone == "" {
-		return 0, nil
-	}
-	if index, ok := (*z)[zone]; ok {
-		return index, nil
-	}
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
-		return uint32(index), nil
-	}
-	iface, err := net.InterfaceByName(zone)
-	if err != nil {
-		return 0, fmt.Errorf("zone %q: %w", zone, err)
-	}
-	if *z == nil {
-		*z = zoneIndexes{}
-	}
-	(*z)[zone] = uint32(iface.Index)
-	return uint32(iface.Index), nil
 }

@@ -1,13 +1,13 @@
 package evloop
 
 import (
-	"errors"
 	"fmt"
+	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/evloop/evloop/internal/sys"
 )
 
-var errClosedWhileWatched = fmt.Errorf("evloop: descriptor was closed while watched: %w", unix.EBADF)
+var errClosedWhileWatched = fmt.Errorf("evloop: descriptor was closed while watched: %w", syscall.EBADF)
 
 // Watcher reports when a descriptor is ready. The descriptor stays the caller's,
 // flags included; stop or close the watcher before closing it.
@@ -27,7 +27,10 @@ func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 		return nil, ErrClosed
 	}
 	w := &Watcher{handle: l.newHandle(), fd: fd, fn: fn}
-	if err := w.check(); err != nil {
+	if err := sys.CheckPollable(fd); err != nil {
+		return nil, w.wrap(err)
+	}
+	if err := w.checkUnclaimed(); err != nil {
 		return nil, w.wrap(err)
 	}
 	if err := w.SetEvents(events); err != nil {
@@ -37,26 +40,9 @@ func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 	return w, nil
 }
 
-// check refuses what epoll would, since kqueue accepts it and then stays silent.
-func (w *Watcher) check() error {
-	var st unix.Stat_t
-	if err := unix.Fstat(w.fd, &st); errors.Is(err, unix.EBADF) {
-		return fmt.Errorf("it is closed: %w", err)
-	} else if err != nil {
-		return err
-	}
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		return fmt.Errorf("it is a regular file, which is always ready: %w", unix.EPERM)
-	case unix.S_IFDIR:
-		return fmt.Errorf("it is a directory: %w", unix.EPERM)
-	}
-	return w.checkUnclaimed()
-}
-
 func (w *Watcher) checkUnclaimed() error {
 	if w.loop.descriptors.at(w.fd).source != nil {
-		return fmt.Errorf("it is already watched: %w", unix.EEXIST)
+		return fmt.Errorf("it is already watched: %w", syscall.EEXIST)
 	}
 	return nil
 }
@@ -68,7 +54,7 @@ func (w *Watcher) SetEvents(events Events) error {
 	case w.closed:
 		return ErrClosed
 	case events&^allEvents != 0:
-		return w.wrap(fmt.Errorf("unknown events %#x: %w", uint8(events), unix.EINVAL))
+		return w.wrap(fmt.Errorf("unknown events %#x: %w", uint8(events), syscall.EINVAL))
 	case events == 0:
 		w.stop()
 		return nil

@@ -1,10 +1,6 @@
 package sys
 
-import (
-	"net/netip"
-
-	"golang.org/x/sys/unix"
-)
+import "net/netip"
 
 const (
 	// MaxBatch is the most datagrams that one call of a Batcher takes.
@@ -22,20 +18,13 @@ type Incoming struct {
 
 // Outgoing is a datagram to send.
 type Outgoing struct {
-	Data []byte
-	To   Destination
+	Data  []byte
+	Route Route
 }
 
-// Destination is an address as a socket takes it. The zero value is the connected peer.
-type Destination struct {
+// Route is a destination as a socket takes it. The zero value is the connected peer.
+type Route struct {
 	IP   netip.Addr // of the socket's family; its zone is ignored
 	Port uint16
 	Zone uint32
-}
-
-// IsIPv6 reports whether fd is an IPv6 socket, which a dual-stack one is.
-func IsIPv6(fd int) bool {
-	sa, _ := unix.Getsockname(fd) // it does not fail on an open socket
-	_, ok := sa.(*unix.SockaddrInet6)
-	return ok
 }

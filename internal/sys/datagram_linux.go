@@ -38,7 +38,7 @@ func (b *Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 // gives one only if n is 0, and otherwise just stops.
 func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
 	for i, d := range batch {
-		b.describe(i, d.Data, b.names[i].set(d.To))
+		b.describe(i, d.Data, b.names[i].set(d.Route))
 	}
 	n, err = raw(unix.SYS_SENDMMSG, fd, unsafe.Pointer(&b.headers), fault.Size(fault.Send, len(batch)), sendFlags)
 	clear(b.iov[:len(batch)])
@@ -56,7 +56,7 @@ func (b *Batcher) describe(i int, data []byte, nameSize uint32) {
 }
 
 // set stores to, and returns its size.
-func (a *rawAddr) set(to Destination) uint32 {
+func (a *rawAddr) set(to Route) uint32 {
 	switch port := networkOrder(to.Port); {
 	case to.IP.Is4():
 		*a.inet4() = unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: to.IP.As4()}

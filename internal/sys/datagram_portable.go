@@ -34,14 +34,14 @@ func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 // Send sends the first n datagrams. An error is why the next was not sent.
 func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
 	for n, d := range batch {
-		if _, err := try(fault.Send, func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.To)) }); err != nil {
+		if _, err := try(fault.Send, func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.Route)) }); err != nil {
 			return n, err
 		}
 	}
 	return len(batch), nil
 }
 
-func (b *Batcher) sockaddr(to Destination) unix.Sockaddr {
+func (b *Batcher) sockaddr(to Route) unix.Sockaddr {
 	switch {
 	case to.IP.Is4():
 		b.to4 = unix.SockaddrInet4{Addr: to.IP.As4(), Port: int(to.Port)}

@@ -5,6 +5,7 @@ package sys
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"strconv"
@@ -37,6 +38,23 @@ func DupFD(fd int) (int, error) {
 	}
 	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	return dup, os.NewSyscallError("fcntl", err)
+}
+
+// CheckPollable refuses what epoll would, since kqueue accepts it and then stays silent.
+func CheckPollable(fd int) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); errors.Is(err, unix.EBADF) {
+		return fmt.Errorf("it is closed: %w", err)
+	} else if err != nil {
+		return err
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return fmt.Errorf("it is a regular file, which is always ready: %w", unix.EPERM)
+	case unix.S_IFDIR:
+		return fmt.Errorf("it is a directory: %w", unix.EPERM)
+	}
+	return nil
 }
 
 // SendFile sends up to n bytes of file, from off. It does not retry, because macOS can

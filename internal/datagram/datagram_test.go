@@ -1,0 +1,61 @@
+package datagram
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestRouterFitsAddressesToTheSocket(t *testing.T) {
+	at, ip := netip.MustParseAddrPort, netip.MustParseAddr
+	connected := Addrs{Remote: at("127.0.0.1:7")}
+	for name, c := range map[string]struct {
+		socket Addrs
+		peer   netip.AddrPort
+		want   Route
+		err    error
+	}{
+		"no address":     {err: syscall.EDESTADDRREQ},
+		"mapped on IPv4": {peer: at("[::ffff:127.0.0.1]:7"), want: Route{IP: ip("127.0.0.1"), Port: 7}},
+		"IPv6 on IPv4":   {peer: at("[::1]:7"), err: syscall.EAFNOSUPPORT},
+		"IPv4 on IPv6":   {socket: Addrs{IPv6: true}, peer: at("127.0.0.1:7"), want: Route{IP: ip("::ffff:127.0.0.1"), Port: 7}},
+		"zone":           {socket: Addrs{IPv6: true}, peer: at("[fe80::1%9]:7"), want: Route{IP: ip("fe80::1"), Port: 7, Zone: 9}},
+		"the peer":       {socket: connected, peer: at("[::ffff:127.0.0.1]:7")},
+		"another peer":   {socket: connected, peer: at("127.0.0.1:8"), err: syscall.EISCONN},
+	} {
+		r := Router{Addrs: c.socket}
+		if got, err := r.Route(c.peer); got != c.want || !errors.Is(err, c.err) {
+			t.Errorf("%s: got %+v, %v; want %+v, %v", name, got, err, c.want, c.err)
+		}
+	}
+}
+
+func TestNativeSocketCarriesADatagramAndNeverWaits(t *testing.T) {
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var shared Buffers
+	s, err := Adopt(conn, &shared)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	inbox, self := shared.Inbox(), s.Addrs().Local
+	if n, err := s.Receive(inbox); n != 0 || !errors.Is(err, syscall.EAGAIN) {
+		t.Errorf("an empty socket gave %d, %v", n, err)
+	}
+	if n, err := s.Send([]Outgoing{{Data: []byte("hello"), Route: Route{IP: self.Addr(), Port: self.Port()}}}); n != 1 {
+		t.Fatal(err)
+	}
+	for ready := 0; ready < 1; {
+		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.Descriptor()), Events: unix.POLLIN}}, -1) // a signal ends it early
+	}
+	if n, err := s.Receive(inbox); n != 1 || string(inbox[0].Data) != "hello" || inbox[0].From != self {
+		t.Errorf("got %q from %v, %v", inbox[0].Data, inbox[0].From, err)
+	}
+}
