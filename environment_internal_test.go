@@ -3,7 +3,6 @@ package evloop
 import (
 	"bytes"
 	"log/slog"
-	"math"
 	"math/big"
 	"strings"
 	"testing"
@@ -32,17 +31,6 @@ func FuzzPoolSizeIsTheNumberGivenOrComesWithAWarning(f *testing.F) {
 		got := min(poolSizeFromEnv(slog.New(slog.NewTextHandler(&log, nil))), maxPoolSize)
 		if got != want || warns != (log.Len() > 0) {
 			t.Errorf("%q gave %d and logged %q, want %d", text, got, &log, want)
-		}
-	})
-}
-
-func FuzzChannelDescriptorIsTheNumberGivenAndFitsTheKernel(f *testing.F) {
-	addNumbers(f)
-	f.Fuzz(func(t *testing.T, text string) {
-		n, valid := new(big.Int).SetString(text, 10)
-		valid = valid && n.IsInt64() && n.Int64() > 2 && n.Int64() <= math.MaxInt32
-		if fd, ok := parseChannelFD(text); ok != valid || ok && int64(fd) != n.Int64() {
-			t.Errorf("%q gave %d, %v", text, fd, ok)
 		}
 	})
 }

@@ -8,13 +8,21 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/evloop/evloop/internal/child"
 	"github.com/evloop/evloop/internal/jsonline"
 )
 
 // ErrMalformedMessage reports that the peer of an [IPC] sent a line that is not JSON.
 var ErrMalformedMessage = errors.New("evloop: malformed message")
 
+// ErrNoParentIPC reports that the process was not started with a message channel, or
+// that it has been taken.
+var ErrNoParentIPC = child.ErrNoChannel
+
 var errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
+
+// maxIdleEncoding is the most memory that a channel keeps between two Sends.
+const maxIdleEncoding = 64 << 10
 
 // IPC is a channel for JSON messages between a parent and its child, in Node's
 // format, so either may be a Node process. The parent has it from [Loop.Fork] and the
@@ -39,9 +47,22 @@ type IPC struct {
 	ended        func() // tells the process that it need not wait any longer
 }
 
-// newIPC takes ownership of fd, a non-blocking socket.
-func (l *Loop) newIPC(fd int) *IPC {
-	c := &IPC{handle: l.newHandle(), stream: l.newUnixStream(fd)}
+// ParentIPC takes the channel to the parent that started this process with [Loop.Fork]
+// or Node's child_process.fork, or returns [ErrNoParentIPC]. Call it once, early: it
+// also keeps the channel's descriptor and variables from passing to further children.
+func (l *Loop) ParentIPC() (*IPC, error) {
+	if !l.isOpen() {
+		return nil, ErrClosed
+	}
+	end, err := child.TakeChannel()
+	if err != nil {
+		return nil, err
+	}
+	return l.newIPC(end), nil
+}
+
+func (l *Loop) newIPC(end child.End) *IPC {
+	c := &IPC{handle: l.newHandle(), stream: l.newUnixStream(end.FD)}
 	c.encoder = json.NewEncoder(&c.encoded)
 	c.encoder.SetEscapeHTML(false)
 	c.stream.Unref()
@@ -55,10 +76,11 @@ func (l *Loop) newIPC(fd int) *IPC {
 // if the peer has gone since, up to [Options.MaxInput] bytes.
 func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
 	require(fn != nil, "OnMessage", "callback")
-	if c.register() && !c.closing {
+	c.register()
+	if !c.defunct() && !c.closing {
 		c.onMessage = fn
 		c.setActive(true)
-		c.schedule()
+		c.scheduleDelivery()
 	}
 }
 
@@ -68,16 +90,12 @@ func (c *IPC) OnClose(fn func(error)) {
 	c.register()
 }
 
-// register reports whether the channel is open. It is put off until there is a callback
+// register lets Loop.Close find the channel. It is put off until there is a callback
 // to owe, so that a channel left with messages that nobody wants is garbage.
-func (c *IPC) register() bool {
-	if c.closed || c.loop.isClosed() {
-		return false
-	}
-	if !c.registered() {
+func (c *IPC) register() {
+	if !c.defunct() && !c.registered() {
 		c.loop.registry.add(c)
 	}
-	return true
 }
 
 // Send encodes message with package json and queues it, like [Stream.Write]. A message
@@ -96,7 +114,8 @@ func (c *IPC) Send(message any) error {
 }
 
 func (c *IPC) resetEncoded() {
-	if c.encoded.Reset(); c.encoded.Cap() > gatherSize {
+	c.encoded.Reset()
+	if c.encoded.Cap() > maxIdleEncoding {
 		c.encoded = bytes.Buffer{}
 	}
 }
@@ -108,7 +127,7 @@ func (c *IPC) Flush(done func(error)) { c.stream.Flush(done) }
 // Close delivers the messages sent, then disconnects. Those not yet received are
 // dropped. It returns [ErrClosed] the second time.
 func (c *IPC) Close() error {
-	if c.closing || c.closed || c.loop.isClosed() {
+	if c.closing || c.defunct() {
 		return ErrClosed
 	}
 	c.stopReceiving()
@@ -127,7 +146,7 @@ func (c *IPC) abort(cause error) {
 func (c *IPC) stopReceiving() {
 	c.closing, c.onMessage, c.inbox = true, nil, jsonline.Decoder{}
 	c.setActive(false)
-	c.settle()
+	c.closeIfDone()
 }
 
 func (c *IPC) site() site { return site{"IPC", funcPC(c.onMessage)} }
@@ -140,7 +159,7 @@ func (c *IPC) receive(p []byte) int {
 	if c.cause != nil {
 		c.stream.abort(c.cause)
 	}
-	c.schedule()
+	c.scheduleDelivery()
 	return len(p)
 }
 
@@ -178,14 +197,13 @@ func (c *IPC) disconnect(cause error) {
 		cause = io.ErrUnexpectedEOF
 	}
 	c.disconnected, c.cause = true, cmp.Or(c.cause, cause)
-	c.schedule()
-	c.settle()
+	c.scheduleDelivery()
+	c.closeIfDone()
 }
 
-func (c *IPC) schedule() {
-	if !c.scheduled && c.onMessage != nil && c.inbox.Held() > 0 {
-		c.scheduled = true
-		c.loop.enqueue((*ipcDelivery)(c))
+func (c *IPC) scheduleDelivery() {
+	if c.onMessage != nil && c.inbox.Held() > 0 {
+		c.loop.enqueueOnce(&c.scheduled, (*ipcDelivery)(c))
 	}
 }
 
@@ -196,16 +214,16 @@ func (d *ipcDelivery) run(l *Loop) {
 	c := (*IPC)(d)
 	defer func() { // also when a callback's panic leaves the run
 		c.scheduled = false
-		c.schedule()
-		c.settle()
+		c.scheduleDelivery()
+		c.closeIfDone()
 	}()
 	for message := c.inbox.Next(); message != nil; message = c.inbox.Next() {
 		l.invoke(funcPC(c.onMessage), func() { c.onMessage(message) })
 	}
 }
 
-// settle closes the handle once the stream has closed and no message is left.
-func (c *IPC) settle() {
+// closeIfDone closes the handle once the stream has closed and no message is left.
+func (c *IPC) closeIfDone() {
 	if c.closed || !c.disconnected || c.scheduled {
 		return
 	}

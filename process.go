@@ -2,14 +2,13 @@ package evloop
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
-	"sync"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/child"
 )
 
 // Process is a child process, from [Loop.Spawn] or [Loop.Fork]. It closes by itself
@@ -28,24 +27,88 @@ type Process struct {
 	// IPC is the channel to a child that Fork started, and otherwise nil.
 	IPC *IPC
 
-	cmd     *exec.Cmd
-	group   bool // the child leads a process group
-	pidfd   int  // -1 when a goroutine waits instead, or the child has exited
-	copiers []*copier
-	onExit  func(*os.ProcessState)
-	state   *os.ProcessState
-	parts   int     // what must still end: the child, and each stream, channel and copier
-	ending  request // keeps the loop alive from abort until then
-	delay   *Timer  // cmd.WaitDelay
-	cause   error   // why the process was cut short
-	err     error   // from waiting, or else from copying
+	child    *child.Child
+	exitFD   int // what the loop polls for the exit, or -1
+	onExit   func(*os.ProcessState)
+	state    *os.ProcessState
+	parts    int       // what must still end: the child, and each stream, channel and copier
+	aborting keepAlive // from abort until they have
+	delay    *Timer    // cmd.WaitDelay
+	cause    error     // why the process was cut short
+	err      error     // from waiting, or else from copying
+}
 
-	mu     sync.Mutex // keeps a signal from overlapping with reaping
-	exited bool
+// Pipes says which of a child's standard streams become a [Stream] in the parent.
+type Pipes uint8
+
+// The streams that can be piped. Combine them with |.
+const (
+	PipeStdin  = Pipes(child.Stdin)
+	PipeStdout = Pipes(child.Stdout)
+	PipeStderr = Pipes(child.Stderr)
+)
+
+// maxUnread is how much of a child's output is kept while it has no reader.
+const maxUnread = 1 << 20
+
+// Spawn starts cmd, and returns once the program is running. The standard streams
+// named in pipes become the process's Stdin, Stdout and Stderr; the others, and all
+// else in cmd, work as in package exec. The loop reaps the child, so do not call
+// cmd.Wait, and ask for pipes here and not by cmd.StdoutPipe, which reaping closes.
+// A failure leaves cmd as it was, and nothing to close.
+//
+// Give Stdout and Stderr a reader, or Pause them, before returning to the loop.
+// Output without a reader never holds up the child: it is dropped when it ends or the
+// child exits, and past 1 MiB the stream is aborted with [ErrBufferFull].
+func (l *Loop) Spawn(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
+	require(cmd != nil, "Spawn", "command")
+	return l.spawn(cmd, pipes, 0)
+}
+
+// Fork is [Loop.Spawn] with a channel for messages, the process's IPC, as made by
+// Node's child_process.fork. A Go child opens its end with [Loop.ParentIPC], and a
+// Node child has it as process.send. Its descriptor comes after cmd.ExtraFiles.
+func (l *Loop) Fork(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
+	require(cmd != nil, "Fork", "command")
+	return l.spawn(cmd, pipes, child.Channel)
+}
+
+func (l *Loop) spawn(cmd *exec.Cmd, pipes Pipes, channel child.Pipes) (*Process, error) {
+	switch {
+	case !l.isOpen():
+		return nil, ErrClosed
+	case pipes&^(PipeStdin|PipeStdout|PipeStderr) != 0:
+		return nil, fmt.Errorf("evloop: unknown pipes %#x", uint8(pipes))
+	case needsLoop(cmd.Stdin) || needsLoop(cmd.Stdout) || needsLoop(cmd.Stderr):
+		return nil, errors.New("evloop: a stream cannot be cmd.Stdin, Stdout or Stderr, which are used off the loop; ask for a pipe and use PipeTo")
+	}
+	started, ends, err := child.Start(cmd, child.Pipes(pipes)|channel)
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{handle: l.newHandle(), child: started, exitFD: -1}
+	for _, end := range ends {
+		p.attach(end)
+	}
+	copiers := started.StartCopying(p.copierEnded)
+	p.parts = 1 + len(ends) + copiers
+	p.setActive(true)
+	l.registry.add(p)
+	p.watchExit()
+	return p, nil
+}
+
+// needsLoop reports whether a copier's goroutine would race with the loop for it.
+func needsLoop[T any](readerOrWriter T) bool {
+	switch any(readerOrWriter).(type) {
+	case *Stream, *taskConn:
+		return true
+	}
+	return false
 }
 
 // Pid returns the child's process id.
-func (p *Process) Pid() int { return p.cmd.Process.Pid }
+func (p *Process) Pid() int { return p.child.Pid() }
 
 // State returns how the child ended, or nil if it has not.
 func (p *Process) State() *os.ProcessState { return p.state }
@@ -60,25 +123,13 @@ func (p *Process) OnExit(fn func(*os.ProcessState)) {
 // Kill sends sig to the child or, if its SysProcAttr made it the leader of a new
 // process group or session, to that whole group. Once the child has exited it returns
 // [os.ErrProcessDone], so it never hits another process that has the same id.
-func (p *Process) Kill(sig syscall.Signal) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.exited {
-		return os.ErrProcessDone
-	}
-	if p.group && unix.Kill(-p.Pid(), sig) == nil {
-		if group, err := unix.Getpgid(p.Pid()); err != nil || group == p.Pid() {
-			return nil // otherwise the child has left its group
-		}
-	}
-	return p.cmd.Process.Signal(sig)
-}
+func (p *Process) Kill(sig syscall.Signal) error { return p.child.Signal(sig) }
 
 // Close kills the child with SIGKILL if it is still running, and aborts its streams
 // and channel. The child is reaped before the close callback runs. [Loop.Close] does
 // the same. It returns [ErrClosed] the second time, or if the process has closed.
 func (p *Process) Close() error {
-	if p.closed || p.ending.group != nil {
+	if p.closed || p.aborting.inFlight() {
 		return ErrClosed
 	}
 	p.abort(ErrClosed)
@@ -86,86 +137,127 @@ func (p *Process) Close() error {
 }
 
 func (p *Process) abort(cause error) {
-	if p.closed || p.ending.group != nil {
+	if p.closed || p.aborting.inFlight() {
 		return
 	}
-	p.loop.requests.begin((*processEnding)(p), p.site())
+	p.aborting.start(p, p.site())
 	p.setActive(false)
-	if p.Kill(syscall.SIGKILL) != os.ErrProcessDone { //nolint:errorlint // never wrapped
+	if err := p.child.Signal(syscall.SIGKILL); !errors.Is(err, os.ErrProcessDone) {
 		p.cause = cause
 	}
-	if p.pidfd >= 0 { // a closing loop does not poll
-		p.closePidfd()
+	if p.exitFD >= 0 { // a closing loop does not poll
+		p.stopPollingExit()
 		go p.wait()
 	}
-	p.cutOutput(cause)
+	p.abortPipes(cause)
 }
-
-// processEnding is an aborted Process as a request.
-type processEnding Process
-
-func (e *processEnding) asRequest() *request { return &e.ending }
-func (e *processEnding) cancel(error)        {}
 
 func (p *Process) site() site { return site{"process", cmp.Or(funcPC(p.onExit), funcPC(p.onClose))} }
 
 // unfinished makes a shutdown wait for the child and its output.
 func (p *Process) unfinished() bool { return true }
 
-// watchExit arranges for reaped to be called.
-func (p *Process) watchExit() {
-	p.parts++
-	if fd, ok := sys.ExitDescriptor(p.cmd.Process); ok {
-		p.pidfd = fd
-		p.loop.claim(fd, p)
-		if p.loop.setInterest(fd, Readable) == nil {
-			return
-		}
-		p.closePidfd()
+// attach puts the parent's end of a pipe to work.
+func (p *Process) attach(end child.End) {
+	switch end.Pipe {
+	case child.Stdin:
+		p.Stdin = p.newPipe(end, Writable)
+	case child.Stdout:
+		p.Stdout = p.newOutput(end)
+	case child.Stderr:
+		p.Stderr = p.newOutput(end)
+	case child.Channel:
+		p.IPC = p.loop.newIPC(end)
+		p.IPC.ended = p.partEnded
 	}
-	go p.wait()
 }
 
-func (p *Process) closePidfd() {
-	p.loop.unclaim(p.pidfd)
-	_ = unix.Close(p.pidfd) // it has no error to report
-	p.pidfd = -1
+func (p *Process) newPipe(end child.End, direction Events) *Stream {
+	s := p.loop.newPipeStream(end.FD, direction)
+	s.Unref()
+	s.observe(p)
+	return s
+}
+
+// newOutput returns a stream that keeps its input until the application reads it.
+func (p *Process) newOutput(end child.End) *Stream {
+	s := p.newPipe(end, Readable)
+	s.readByDefault(func(kept []byte) int {
+		if len(kept) > min(maxUnread, p.loop.opts.MaxInput) {
+			p.dropUnread(s)
+		}
+		return 0
+	})
+	return s
+}
+
+func (p *Process) dropUnread(s *Stream) {
+	if !s.hasCloseCallback() {
+		p.loop.logger().Warn("evloop: dropping a child's output, which has no reader")
+	}
+	s.abortAndDiscard(ErrBufferFull)
+}
+
+func (p *Process) streamChanged(_ *Stream, event streamEvent) {
+	if event == streamClosed {
+		p.partEnded()
+	}
+}
+
+// copierEnded runs off the loop.
+func (p *Process) copierEnded(err error) {
+	p.loop.enqueue(step(func() {
+		p.err = cmp.Or(p.err, err)
+		p.partEnded()
+	}))
+}
+
+// watchExit arranges for reaped to be called.
+func (p *Process) watchExit() {
+	fd, ok := p.child.OpenExitDescriptor()
+	if !ok {
+		go p.wait()
+		return
+	}
+	p.exitFD = fd
+	p.loop.claim(fd, p)
+	if err := p.loop.setInterest(fd, Readable); err != nil {
+		p.stopPollingExit()
+		go p.wait()
+	}
+}
+
+func (p *Process) stopPollingExit() {
+	p.loop.unclaim(p.exitFD)
+	p.child.CloseExitDescriptor()
+	p.exitFD = -1
 }
 
 func (p *Process) ready(Events) {
-	p.closePidfd()
-	if p.cmd.Cancel != nil {
-		go p.wait() // cmd.Wait waits for a Cancel that is running
+	p.stopPollingExit()
+	if p.child.ReapMayBlock() {
+		go p.wait()
 		return
 	}
-	p.reaped(p.reap())
+	p.reaped(p.child.Reap())
 }
 
 // wait runs off the loop.
 func (p *Process) wait() {
-	sys.AwaitExit(p.Pid())
-	err := p.reap()
-	p.loop.enqueue(step(func() { p.reaped(err) }))
+	state, err := p.child.Wait()
+	p.loop.enqueue(step(func() { p.reaped(state, err) }))
 }
 
-// reap collects a child that has exited. Only from here on can its pid be reused.
-func (p *Process) reap() error {
-	p.mu.Lock()
-	p.exited = true
-	p.mu.Unlock()
-	return p.cmd.Wait()
-}
-
-func (p *Process) reaped(err error) {
-	p.state, p.err = p.cmd.ProcessState, cmp.Or(err, p.err)
-	defer p.windUp() // also when the callback's panic leaves the run
+func (p *Process) reaped(state *os.ProcessState, err error) {
+	p.state, p.err = state, cmp.Or(err, p.err)
+	defer p.afterExit() // also when the callback's panic leaves the run
 	if fn := p.onExit; fn != nil {
-		p.loop.invoke(funcPC(fn), func() { fn(p.state) })
+		p.loop.invoke(funcPC(fn), func() { fn(state) })
 	}
 }
 
-// windUp ends what has no use without the child, and gives the rest cmd.WaitDelay.
-func (p *Process) windUp() {
+// afterExit ends what has no use without the child, and gives the rest cmd.WaitDelay.
+func (p *Process) afterExit() {
 	// Closing a PipeTo's destination closes its source, where the output may still be going.
 	if p.Stdin != nil && !p.Stdin.isPipeDestination() {
 		p.closeStdin()
@@ -178,13 +270,9 @@ func (p *Process) windUp() {
 	if p.IPC != nil {
 		p.IPC.peerExited()
 	}
-	for _, c := range p.copiers {
-		if c.feeds {
-			c.stop()
-		}
-	}
-	if d := p.cmd.WaitDelay; d > 0 && p.parts > 1 {
-		p.delay = p.loop.newInternalTimer(realTimeTimer, func() { p.cutOutput(exec.ErrWaitDelay) })
+	p.child.StopInput()
+	if d := p.child.WaitDelay(); d > 0 && p.parts > 1 {
+		p.delay = p.loop.newInternalTimer(realTimeTimer, func() { p.abortPipes(exec.ErrWaitDelay) })
 		p.delay.Reset(d)
 	}
 	p.partEnded()
@@ -193,13 +281,13 @@ func (p *Process) windUp() {
 func (p *Process) closeStdin() {
 	if s := p.Stdin; s != nil {
 		s.closeWith(nil)
-		s.abort(os.NewSyscallError("write", unix.EPIPE)) // if bytes are left
+		s.abort(os.NewSyscallError("write", syscall.EPIPE)) // if bytes are left
 	}
 }
 
-// cutOutput ends whatever still connects the parent to the child.
-func (p *Process) cutOutput(cause error) {
-	cut := false
+// abortPipes ends whatever still connects the parent to the child.
+func (p *Process) abortPipes(cause error) {
+	cut := p.child.StopCopying()
 	for _, s := range [...]*Stream{p.Stdin, p.Stdout, p.Stderr} {
 		if s != nil && !s.isReleased() {
 			cut = true
@@ -210,16 +298,14 @@ func (p *Process) cutOutput(cause error) {
 		cut = true
 		c.abort(cause)
 	}
-	for _, c := range p.copiers {
-		cut = c.stop() || cut
-	}
 	if cut && p.err == nil {
 		p.cause = cmp.Or(p.cause, cause)
 	}
 }
 
 func (p *Process) partEnded() {
-	if p.parts--; p.parts == 1 {
+	p.parts--
+	if p.parts == 1 {
 		p.closeStdin() // if it is open, it is all that is left
 	}
 	if p.parts > 0 {
@@ -228,8 +314,6 @@ func (p *Process) partEnded() {
 	if p.delay != nil {
 		p.delay.Stop()
 	}
-	if p.ending.group != nil {
-		p.loop.requests.end(&p.ending)
-	}
+	p.aborting.stop()
 	p.finish(cmp.Or(p.cause, p.err))
 }

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
-	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/evloop/evloop/internal/signals"
 )
 
 // signalBacklog is how many deliveries of one signal can wait for the loop. More
@@ -28,30 +26,25 @@ type signalFeed struct {
 	notified chan os.Signal
 }
 
-// Notify calls fn, from the pending queue, each time the process gets one of signals.
+// Notify calls fn, from the pending queue, each time the process gets one of sigs.
 // Every handle for a signal gets it, on every loop, and so do the program's own
 // [signal.Notify] channels. Deliveries of one signal may merge, and different signals
 // come in no fixed order.
 //
 // It fails with [syscall.EINVAL] for no signals, and for one that a Go program cannot
 // catch, such as SIGKILL, SIGSTOP and SIGPROF.
-func (l *Loop) Notify(fn func(os.Signal), signals ...os.Signal) (*Signal, error) {
+func (l *Loop) Notify(fn func(os.Signal), sigs ...os.Signal) (*Signal, error) {
 	require(fn != nil, "Notify", "callback")
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
-	if len(signals) == 0 {
-		return nil, fmt.Errorf("evloop: Notify: no signal given: %w", unix.EINVAL)
-	}
-	for _, sig := range signals {
-		if !catchable(sig) {
-			return nil, fmt.Errorf("evloop: Notify: signal %#v (%[1]v) cannot be caught: %w", sig, unix.EINVAL)
-		}
+	if err := signals.Check(sigs); err != nil {
+		return nil, fmt.Errorf("evloop: Notify: %w", err)
 	}
 	s := &Signal{handle: l.newHandle(), fn: fn, feeds: make(map[os.Signal]*signalFeed)}
 	l.registry.add(s)
 	s.setActive(true)
-	for _, sig := range signals {
+	for _, sig := range sigs {
 		if s.feeds[sig] == nil {
 			ch := make(chan os.Signal, signalBacklog)
 			s.feeds[sig] = &signalFeed{newPump(&s.handle, ch, s.deliver, nil), ch} // ch is never closed
@@ -60,17 +53,6 @@ func (l *Loop) Notify(fn func(os.Signal), signals ...os.Signal) (*Signal, error)
 		}
 	}
 	return s, nil
-}
-
-// catchable reports whether os/signal delivers sig. It accepts the others in silence.
-func catchable(sig os.Signal) bool {
-	// Linux numbers these from 32, but the runtime leaves the first three to the C library.
-	const firstRealTime, lastRealTime = 35, 64
-	n, _ := sig.(syscall.Signal)
-	if n == unix.SIGKILL || n == unix.SIGSTOP || n == unix.SIGPROF {
-		return false
-	}
-	return unix.SignalName(n) != "" || runtime.GOOS == "linux" && firstRealTime <= n && n <= lastRealTime
 }
 
 // Close stops the handle and discards the deliveries that are still waiting. A signal

@@ -42,7 +42,8 @@ func (d *Decoder) Feed(p []byte, limit int) (handles int, err error) {
 		if len(piece) > limit-(len(d.buf)-d.partial) {
 			return handles, ErrTooLong
 		}
-		if d.buf, p = append(d.buf, piece...), rest; !complete {
+		d.buf, p = append(d.buf, piece...), rest
+		if !complete {
 			break
 		}
 		line := d.buf[d.partial:]
@@ -54,7 +55,8 @@ func (d *Decoder) Feed(p []byte, limit int) (handles int, err error) {
 			if command != "NODE_HANDLE" {
 				continue
 			}
-			if handles++; payload == nil || IsInternal(payload) {
+			handles++
+			if payload == nil || IsInternal(payload) {
 				continue
 			}
 			d.buf = append(d.buf, payload...)
