@@ -10,8 +10,14 @@ import (
 type callbackState struct {
 	guarded    bool // callbacks go through guard
 	queued     bool // ticks or microtasks may be waiting
-	ticks      queue.FIFO[func()]
-	microtasks queue.FIFO[func()]
+	ticks      queue.FIFO[callback]
+	microtasks queue.FIFO[callback]
+}
+
+// A callback is fn, known to diagnostics as the code at pc.
+type callback struct {
+	pc uintptr
+	fn func()
 }
 
 // A site tells people what a handle, hold or request is and whose code it runs.
@@ -32,24 +38,7 @@ func funcPC[F any](fn F) uintptr {
 // call runs a user's callback, then the ticks and microtasks that it queued. Every
 // callback goes through call or invoke, never nested, and with the library's state
 // already consistent, because a panic may leave the run from here.
-func (l *Loop) call(fn func()) {
-	if l.callbacks.guarded {
-		l.guard(funcPC(fn), fn)
-	} else {
-		fn()
-	}
-	if l.callbacks.queued {
-		l.drain()
-	}
-}
-
-func (l *Loop) callOnly(fn func()) {
-	if l.callbacks.guarded {
-		l.guard(funcPC(fn), fn)
-	} else {
-		fn()
-	}
-}
+func (l *Loop) call(fn func()) { l.invoke(funcPC(fn), fn) }
 
 // invoke is call for a callback of another type, whose code is at pc: run calls it
 // with its arguments.
@@ -72,21 +61,23 @@ func (l *Loop) nothingBetweenCalls() bool { return !l.callbacks.queued && l.obse
 // a loop that has OnPanic or is closing.
 func (l *Loop) guard(pc uintptr, run func()) {
 	if o := l.observer; o != nil {
-		if pc != o.relay {
-			defer o.leaveCallback(o.enterCallback(pc))
-		}
-		if l.opts.OnPanic == nil && l.isOpen() {
+		defer o.leaveCallback(o.enterCallback(pc))
+		if l.panicLeavesRun() {
 			run()
 			return
 		}
 	}
-	defer func() {
-		if v := recover(); v != nil {
+	defer func() { // not catch, since a Goexit is no panic here
+		v := recover()
+		if v != nil {
 			l.handlePanic(newPanicError(v))
 		}
 	}()
 	run()
 }
+
+// panicLeavesRun reports whether nothing will catch a callback's panic.
+func (l *Loop) panicLeavesRun() bool { return l.opts.OnPanic == nil && l.isOpen() }
 
 func (l *Loop) handlePanic(err *PanicError) {
 	if l.opts.OnPanic != nil {
@@ -114,23 +105,38 @@ func (l *Loop) Microtask(fn func()) {
 	l.queueBetween(&l.callbacks.microtasks, fn)
 }
 
-func (l *Loop) queueBetween(q *queue.FIFO[func()], fn func()) {
-	if l.allowWork() {
-		q.Push(fn)
+func (l *Loop) queueBetween(q *queue.FIFO[callback], fn func()) {
+	allowed := l.allowWork()
+	if allowed {
+		q.Push(callback{funcPC(fn), fn})
 		l.callbacks.queued = true
 	}
+}
+
+// queueContinuation queues the rest of work that has begun, as a microtask. Close does
+// not count it against its allowance, so the caller must not make an endless chain.
+func (l *Loop) queueContinuation(pc uintptr, fn func()) {
+	l.callbacks.microtasks.Push(callback{pc, fn})
+	l.callbacks.queued = true
 }
 
 // drain runs ticks, then microtasks, until both queues are empty.
 func (l *Loop) drain() {
 	c := &l.callbacks
 	for c.ticks.Len() > 0 || c.microtasks.Len() > 0 {
-		for c.ticks.Len() > 0 {
-			l.callOnly(c.ticks.Pop())
-		}
-		for c.microtasks.Len() > 0 {
-			l.callOnly(c.microtasks.Pop())
-		}
+		l.drainQueue(&c.ticks)
+		l.drainQueue(&c.microtasks)
 	}
 	c.queued = false
+}
+
+func (l *Loop) drainQueue(q *queue.FIFO[callback]) {
+	for q.Len() > 0 {
+		next := q.Pop()
+		if l.callbacks.guarded {
+			l.guard(next.pc, next.fn)
+		} else {
+			next.fn()
+		}
+	}
 }

@@ -3,6 +3,7 @@ package evloop
 import (
 	"iter"
 
+	"github.com/evloop/evloop/internal/meter"
 	"github.com/evloop/evloop/internal/queue"
 )
 
@@ -42,7 +43,7 @@ type handle struct {
 	active  bool
 	unref   bool
 	closed  bool
-	kind    uint8 // in the loop's census, or 0 if not counted there
+	kind    meter.Kind // 0 unless the handle is counted
 }
 
 // newHandle returns an inactive handle, already closed if the loop is.
@@ -102,7 +103,22 @@ func (h *handle) finishThen(cause error, then func()) {
 	if h.registered() {
 		h.loop.registry.remove(h)
 	}
-	h.loop.closing.next = append(h.loop.closing.next, closure{h, cause, then})
+	h.loop.closing.next = append(h.loop.closing.next, closeCall{h, cause, then})
+}
+
+// countHandle adds r to the statistics, once however often it is called, while the loop
+// holds it by a descriptor or in its registry.
+func countHandle(r resource) {
+	if h := r.base(); h.kind == 0 {
+		h.kind = h.loop.handles.Add(r.site().kind)
+	}
+}
+
+func (h *handle) uncount() {
+	if h.kind != 0 {
+		h.loop.handles.Remove(h.kind)
+		h.kind = 0
+	}
 }
 
 // closeNow is Close for a handle that has nothing to wait for.
@@ -114,13 +130,13 @@ func closeNow(r resource) error {
 	return nil
 }
 
-type closure struct {
+type closeCall struct {
 	handle *handle
 	cause  error
 	then   func()
 }
 
-func (c closure) run(l *Loop) {
+func (c closeCall) run(l *Loop) {
 	if c.then != nil {
 		defer c.then() // also when the callback's panic leaves the run
 	}
@@ -132,13 +148,22 @@ func (c closure) run(l *Loop) {
 
 // closeQueue holds the close callbacks owed. Both slices are stacks.
 type closeQueue struct {
-	next, batch []closure
+	next, batch []closeCall
 }
 
-// maxIdleClosures bounds what a burst of closes leaves allocated.
-const maxIdleClosures = 1024
+// maxIdleCloseCalls bounds what a burst of closes leaves allocated.
+const maxIdleCloseCalls = 1024
 
 func (q *closeQueue) waiting() bool { return len(q.next)+len(q.batch) > 0 }
+
+func (q *closeQueue) sites() (sites []site) {
+	for _, stack := range [...][]closeCall{q.batch, q.next} {
+		for _, c := range stack {
+			sites = append(sites, site{"close", funcPC(c.handle.onClose)})
+		}
+	}
+	return sites
+}
 
 // runClosing runs the close callbacks, newest first. Those that they cause wait a tick.
 func (l *Loop) runClosing() {
@@ -155,7 +180,7 @@ func (l *Loop) runClosingBatch() {
 	}
 	for last := len(q.batch) - 1; last >= 0; last-- {
 		c := q.batch[last]
-		q.batch[last] = closure{}
+		q.batch[last] = closeCall{}
 		q.batch = q.batch[:last]
 		if c.handle.owed > 0 {
 			q.next = append(q.next, c)
@@ -163,7 +188,7 @@ func (l *Loop) runClosingBatch() {
 			c.run(l)
 		}
 	}
-	if cap(q.batch) > maxIdleClosures {
+	if cap(q.batch) > maxIdleCloseCalls {
 		q.batch = nil
 	}
 }
@@ -186,13 +211,13 @@ func (g *registry) add(r resource) {
 	node := &queue.Node[resource]{Value: r}
 	g.list.PushBack(node)
 	g.nodes[r.base()] = node
-	r.base().loop.census.add(r)
+	countHandle(r)
 }
 
 func (g *registry) remove(h *handle) {
 	g.list.Remove(g.nodes[h])
 	delete(g.nodes, h)
-	h.loop.census.remove(h)
+	h.uncount()
 }
 
 // resources yields each handle that the loop holds. They must not change meanwhile.

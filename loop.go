@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/evloop/evloop/internal/backoff"
+	"github.com/evloop/evloop/internal/mailbox"
+	"github.com/evloop/evloop/internal/meter"
 	"github.com/evloop/evloop/internal/queue"
 )
 
@@ -27,7 +30,7 @@ type Loop struct {
 	referents int // active, referenced handles and immediates
 
 	// What each phase runs.
-	pending              pendingQueue
+	pending              mailbox.Mailbox[pendingItem]
 	idle, prepare, check hookList
 	descriptors          descriptorTable
 	poller               poller
@@ -41,15 +44,23 @@ type Loop struct {
 	gathered  bool // unflushed may not be empty
 	registry  registry
 	requests  requestSet
-	jobs      jobState
-	courtesy  courtesy
-	eagerness eagerness
+	yielder   backoff.Yielder
+	spinner   backoff.Spinner
 
 	counts   counts
-	census   census
+	handles  meter.Handles
 	observer *observer // nil unless the options ask for one
 
 	features
+}
+
+// counts are plain fields, since a tick costs about as much as a clock read or two locks.
+// Other goroutines see them once they are published.
+type counts struct {
+	ticks     uint64
+	events    uint64 // on descriptors
+	publishAt uint64 // the tick that publishes if nothing else has by then
+	sampler   meter.Sampler
 }
 
 // New returns a loop. Nil options mean the defaults. Call [Loop.Close] to release it.
@@ -63,15 +74,12 @@ func New(opts *Options) (*Loop, error) {
 	}
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
 	l.callbacks.guarded = l.opts.OnPanic != nil
+	l.pending.Init(l.opts.MaxPosts, l.poller.wake)
 	l.observe()
-	l.pending.bell = make(chan struct{}, 1)
 	if err := l.poller.open(); err != nil {
 		return nil, fmt.Errorf("evloop: %w", err)
 	}
-	if l.opts.Pool == nil {
-		l.opts.Pool = newPool(PoolOptions{}, l.logger())
-	}
-	l.opts.Pool.attach()
+	l.openFeatures()
 	return l, nil
 }
 
@@ -84,10 +92,12 @@ func (l *Loop) Run(ctx context.Context) error {
 		return err
 	}
 	defer l.leave()
-	if l.runDone = ctx.Done(); l.runDone != nil {
-		defer context.AfterFunc(ctx, l.wake)()
+	l.runDone = ctx.Done()
+	if l.runDone != nil {
+		defer context.AfterFunc(ctx, l.pending.Wake)()
 	}
-	if l.begin() {
+	l.runQueued()
+	if l.shouldTick() {
 		l.runTimers()
 		// As in libuv, a whole tick follows even if that pass fired the last timer.
 		for alive := true; alive && !l.interrupted(); alive = l.Alive() {
@@ -108,7 +118,8 @@ func (l *Loop) runOne(wait bool) error {
 		return err
 	}
 	defer l.leave()
-	if l.begin() {
+	l.runQueued()
+	if l.shouldTick() {
 		l.tick(wait && !l.busy())
 	}
 	return l.fault
@@ -118,7 +129,7 @@ func (l *Loop) runOne(wait bool) error {
 // or immediate, a request, a hold, or a post or callback that it still owes.
 func (l *Loop) Alive() bool {
 	// Holds are read before the queue, since their owners post and then release.
-	return l.expectsWork() || l.pending.waiting() || l.closing.waiting()
+	return l.expectsWork() || l.pending.Waiting() || l.closing.waiting()
 }
 
 // Now returns the time on the loop's clock, which is virtual if the loop was made so.
@@ -133,12 +144,13 @@ func (l *Loop) Now() time.Time {
 // not running, its next run returns at once. Any goroutine may call it.
 func (l *Loop) Stop() {
 	l.stopped.Store(true)
-	l.wake()
+	l.pending.Wake()
 }
 
 // enter claims the loop for a run.
 func (l *Loop) enter() error {
-	if !l.running.CompareAndSwap(false, true) {
+	claimed := l.running.CompareAndSwap(false, true)
+	if !claimed {
 		return ErrRunning
 	}
 	if !l.isOpen() {
@@ -146,19 +158,19 @@ func (l *Loop) enter() error {
 		return ErrClosed
 	}
 	l.runs++
-	l.setActivity(activityBusy)
+	l.pending.SetActivity(meter.Busy, l.publish())
 	return nil
 }
 
-// begin runs what was queued before the run, and reports whether to go on to a tick.
-func (l *Loop) begin() bool {
-	if l.interrupted() {
-		return false
+// runQueued runs and sends what was queued before the run.
+func (l *Loop) runQueued() {
+	if !l.interrupted() {
+		l.drain()
+		l.flush()
 	}
-	l.drain()
-	l.flush()
-	return l.Alive() && !l.interrupted()
 }
+
+func (l *Loop) shouldTick() bool { return l.Alive() && !l.interrupted() }
 
 // leave ends a run, also one that a panic cut short.
 func (l *Loop) leave() {
@@ -166,11 +178,17 @@ func (l *Loop) leave() {
 	if l.observer != nil {
 		l.observer.leaveRun()
 	}
-	l.setActivity(activityStopped)
+	l.pending.SetActivity(meter.Stopped, l.publish())
 	l.runDone, l.fault = nil, nil
 	l.stopped.Store(false)
 	l.running.Store(false)
 }
+
+// failRun ends the run after this tick with err, unless that is nil or an error came before.
+func (l *Loop) failRun(err error) { l.fault = cmp.Or(l.fault, err) }
+
+// runNumber tells the run or Close in progress from earlier ones.
+func (l *Loop) runNumber() uint64 { return l.runs }
 
 // interrupted reports whether the run has been told to end.
 func (l *Loop) interrupted() bool {
@@ -188,11 +206,48 @@ func (l *Loop) interrupted() bool {
 func (l *Loop) ownsWork() bool { return l.referents > 0 || l.requests.n > 0 }
 
 // expectsWork reports whether there is anything to sleep for.
-func (l *Loop) expectsWork() bool { return l.ownsWork() || l.pending.holdCount.Load() > 0 }
+func (l *Loop) expectsWork() bool { return l.ownsWork() || l.pending.Held() }
 
 // busy reports whether callbacks are ready to run that a sleep would delay.
 func (l *Loop) busy() bool {
-	return l.idle.Len() > 0 || l.immediates.referenced > 0 || l.pending.waiting()
+	return l.idle.Len() > 0 || l.immediates.referenced > 0 || l.pending.Waiting()
+}
+
+// hasUnfinishedWork reports whether there is a request, or a callback that is ready to run.
+func (l *Loop) hasUnfinishedWork() bool {
+	return l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() || l.immediates.referenced > 0
+}
+
+// workSites describes the referenced immediates and the requests.
+func (l *Loop) workSites() (sites []site) {
+	for im := range l.immediates.All() {
+		if im.keepsAlive() {
+			sites = append(sites, site{"immediate", funcPC(im.fn)})
+		}
+	}
+	for owner := range l.requests.all() {
+		sites = append(sites, owner.asRequest().site)
+	}
+	return sites
 }
 
 func (l *Loop) logger() *slog.Logger { return cmp.Or(l.opts.Logger, slog.Default()) }
+
+// publish returns the counts, which the caller hands to the mailbox.
+func (l *Loop) publish() mailbox.Counts {
+	c := &l.counts
+	c.publishAt = c.ticks + 1 + uint64(c.sampler.Skip())
+	return mailbox.Counts{Ticks: c.ticks, Events: c.events, Requests: l.requests.n, Immediates: l.immediates.Len()}
+}
+
+func (l *Loop) countTick() {
+	l.counts.ticks++
+	if l.counts.ticks >= l.counts.publishAt {
+		l.publishOverdue()
+	}
+}
+
+func (l *Loop) publishOverdue() {
+	l.counts.sampler.Sampled(time.Duration(l.clock.real()))
+	l.pending.Publish(l.publish())
+}

@@ -44,7 +44,8 @@ var errEndlessClose = errors.New("evloop: callbacks kept starting work during Cl
 // Afterwards calls that can return ErrClosed do, the methods of [Handle] are
 // harmless, and starting a request panics.
 func (l *Loop) Close() error {
-	if !l.running.CompareAndSwap(false, true) {
+	claimed := l.running.CompareAndSwap(false, true)
+	if !claimed {
 		return ErrRunning
 	}
 	defer l.running.Store(false)
@@ -54,19 +55,16 @@ func (l *Loop) Close() error {
 	l.stage = stageClosing
 	l.runs++
 	l.callbacks.guarded = true
-	l.pending.refusePosts()
+	l.pending.Close()
 	l.teardown.allowance = closeAllowance + closeAllowancePerItem*l.outstanding()
 
 	l.drain()
 	l.runPending()
 	l.runPending() // the first may only have finished a pass that a panic cut short
 	l.flush()
-	l.abortHandles()
-	l.requests.cancelAll(ErrClosed)
-	for l.requests.n > 0 || l.pending.waiting() || l.closing.waiting() {
-		if !l.closing.waiting() {
-			l.awaitCompletion()
-		}
+	l.abortAll()
+	for l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() {
+		l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
 		l.runPending()
 		l.runClosing()
 		l.abortHandles()
@@ -75,11 +73,11 @@ func (l *Loop) Close() error {
 	l.requests.releaseIdleGroup()
 
 	l.stage = stageClosed
-	l.setActivity(activityStopped)
+	l.pending.Publish(l.publish())
 	if l.observer != nil {
 		l.observer.close()
 	}
-	l.opts.Pool.detach()
+	l.closeFeatures()
 	err := errors.Join(l.teardown.dropped, l.teardown.panicked, l.poller.close())
 	if l.teardown.allowance < 0 {
 		err = errors.Join(err, errEndlessClose)
@@ -89,13 +87,11 @@ func (l *Loop) Close() error {
 
 // outstanding counts what Close may have to call back.
 func (l *Loop) outstanding() int {
-	l.pending.mu.Lock()
-	n := l.pending.inbox.Len()
-	l.pending.mu.Unlock()
+	n := l.pending.Len()
 	for range l.resources() {
 		n++
 	}
-	return n + l.pending.batch.Len() + l.requests.n + len(l.closing.next) +
+	return n + l.requests.n + len(l.closing.next) +
 		l.callbacks.ticks.Len() + l.callbacks.microtasks.Len()
 }
 
@@ -108,6 +104,12 @@ func (l *Loop) allowWork() bool {
 	return l.isOpen()
 }
 
+// abortAll aborts every handle and cancels every request.
+func (l *Loop) abortAll() {
+	l.abortHandles()
+	l.requests.cancelAll(ErrClosed)
+}
+
 func (l *Loop) abortHandles() {
 	// Collected first, because aborting takes a handle out of what is being walked.
 	for _, r := range slices.Collect(l.resources()) {
@@ -115,17 +117,4 @@ func (l *Loop) abortHandles() {
 			r.abort(ErrClosed)
 		}
 	}
-}
-
-// awaitCompletion blocks until the pending queue is not empty, or a stray wake-up.
-func (l *Loop) awaitCompletion() {
-	q := &l.pending
-	q.mu.Lock()
-	if q.waiting() {
-		q.mu.Unlock()
-		return
-	}
-	q.sleeper = onBell
-	q.mu.Unlock()
-	<-q.bell
 }

@@ -93,3 +93,25 @@ func defaultLimit[N int | time.Duration](name string, limit *N, def N) error {
 	*limit = cmp.Or(*limit, def)
 	return nil
 }
+
+// features is the state that the things built on the core keep for each loop. The
+// core only carries it, and reaches them through resource, source, flusher,
+// requestOwner and pendingItem.
+type features struct {
+	jobs     jobState
+	streams  streamShared
+	udp      *udpShared // nil until the first socket
+	tasks    taskState
+	shutdown shutdown
+}
+
+// openFeatures is the last step of New.
+func (l *Loop) openFeatures() {
+	if l.opts.Pool == nil {
+		l.opts.Pool = newPool(PoolOptions{}, l.logger())
+	}
+	l.opts.Pool.attach()
+}
+
+// closeFeatures follows the last callback of Close.
+func (l *Loop) closeFeatures() { l.opts.Pool.detach() }

@@ -11,7 +11,7 @@ func (l *Loop) tick(maySleep bool) {
 	if l.clock.isVirtual {
 		l.noticeCancellations()
 	}
-	if l.pending.waiting() {
+	if l.pending.Waiting() {
 		l.runPending()
 	}
 	l.runHooks(PhaseIdle, &l.idle)
@@ -20,7 +20,7 @@ func (l *Loop) tick(maySleep bool) {
 	l.flush()
 	l.poll(maySleep)
 	l.flush()
-	for i := 0; i < pendingPassesAfterPoll && l.pending.waiting(); i++ {
+	for i := 0; i < pendingPassesAfterPoll && l.pending.Waiting(); i++ {
 		l.runPending()
 		l.flush()
 	}
@@ -43,7 +43,8 @@ func (l *Loop) poll(maySleep bool) {
 	for maySleep && l.shouldSleep() {
 		now, deadline := instant(0), never
 		if l.hasTimers() {
-			if now, deadline = l.nextDeadline(); deadline <= now {
+			now, deadline = l.nextDeadline()
+			if deadline <= now {
 				break
 			}
 			if l.canSkipTime() {
@@ -52,12 +53,13 @@ func (l *Loop) poll(maySleep bool) {
 			}
 		}
 		ready := l.sleep(now, deadline)
-		if len(ready) > 0 && l.dispatch(ready) || l.pending.waiting() || l.timerDue(deadline) {
+		delivered := len(ready) > 0 && l.dispatch(ready)
+		if delivered || l.pending.Waiting() || l.timerDue(deadline) {
 			return
 		}
 	}
 	l.pollNow()
-	l.shareProcessor()
+	l.yielder.Turn()
 }
 
 // shouldSleep reports whether sleeping would delay nothing, and something will end it.

@@ -1,12 +1,15 @@
 package evloop
 
 import (
+	"fmt"
 	"iter"
 	"strings"
+	"syscall"
+	"time"
 )
 
-// Each platform defines a poller with these methods. It only reports readiness;
-// everything else is written once, here.
+// The build chooses one type called poller, in a poll_*.go file, with these methods. It
+// only reports readiness; everything else is written once, here.
 //
 //	open() error
 //	set(fd int, from, to Events) error
@@ -22,7 +25,15 @@ import (
 //		it, also after close.
 //	close() error
 
-const pollBatch = 1024
+// A file called poll_darwin.go builds nowhere else, so the model's build gets a copy.
+//go:generate sh -c "{ printf '// Code generated from poll_darwin.go. DO NOT EDIT.\\n\\n//go:build linux && kqueuemodel\\n\\n'; cat poll_darwin.go; } > poll_model.go"
+
+const (
+	pollBatch = 1024
+	spinFor   = 30 * time.Microsecond
+)
+
+var errClosedWhileWatched = fmt.Errorf("evloop: descriptor was closed while watched: %w", syscall.EBADF)
 
 // readiness is one event. An error or a hang-up shows as both directions.
 type readiness struct {
@@ -99,7 +110,8 @@ func (t *descriptorTable) all() iter.Seq[source] {
 		for _, page := range t.pages {
 			for i := 0; page != nil && left > 0 && i < pageLen; i++ {
 				if s := page[i].source; s != nil {
-					if left--; !yield(s) {
+					left--
+					if !yield(s) {
 						return
 					}
 				}
@@ -118,7 +130,20 @@ func (l *Loop) claim(fd int, s source) {
 	}
 	*d = descriptor{source: s, since: l.descriptors.batch}
 	l.descriptors.claimed++
-	l.census.add(s)
+	countHandle(s)
+}
+
+func (l *Loop) isClaimed(fd int) bool { return l.descriptors.at(fd).source != nil }
+
+// dropFetched voids the events that have been fetched for fd and not yet delivered.
+func (l *Loop) dropFetched(fd int) { l.descriptors.at(fd).since = l.descriptors.batch }
+
+// checkPollable returns why the poller refuses fd, which is not claimed.
+func (l *Loop) checkPollable(fd int) error {
+	if err := l.poller.set(fd, 0, Readable); err != nil {
+		return err
+	}
+	return l.poller.set(fd, Readable, 0)
 }
 
 // setInterest changes which events a claimed descriptor reports.
@@ -144,22 +169,52 @@ func (l *Loop) setInterest(fd int, want Events) error {
 // for as long as a duplicate lives, and cannot be told to stop.
 func (l *Loop) unclaim(fd int) {
 	if h := l.descriptors.at(fd).source.base(); !h.registered() {
-		l.census.remove(h)
+		h.uncount()
 	}
 	_ = l.setInterest(fd, 0) // removal never fails
 	*l.descriptors.at(fd) = descriptor{}
 	l.descriptors.claimed--
 }
 
+// sleep waits for an event, the deadline or a wake-up, and may return early.
+func (l *Loop) sleep(now, deadline instant) (ready []readiness) {
+	if deadline == never && l.descriptors.watching == 0 {
+		l.pending.Sleep(l.shouldSleep, l.publish())
+		return nil
+	}
+	asleep := l.pending.BeginPoll(l.shouldSleep, l.publish())
+	if !asleep {
+		return nil
+	}
+	spins := l.clock.pins == 0 && l.spinner.Begin()
+	if spins {
+		ready = l.spin(deadline)
+	} else {
+		ready, l.fault = l.poller.wait(now, deadline)
+	}
+	l.spinner.End(len(ready) > 0)
+	l.pending.EndPoll()
+	return ready
+}
+
+// spin polls for a moment, in place of a sleep.
+func (l *Loop) spin(deadline instant) (ready []readiness) {
+	deadline = min(deadline, l.clock.real().add(spinFor))
+	for len(ready) == 0 && l.shouldSleep() && l.clock.real() < deadline {
+		ready = l.fetch()
+	}
+	return ready
+}
+
+// yieldSoon is for work just handed to a goroutine, which may have no processor but the loop's.
+func (l *Loop) yieldSoon() { l.yielder.Hurry() }
+
 // pollNow dispatches the events that are ready, and reports whether there were any.
 func (l *Loop) pollNow() bool {
 	if l.descriptors.watching == 0 {
 		return false
 	}
-	ready, err := l.poller.poll() // not by way of fetch: after a system call each return is mispredicted
-	if err != nil {
-		l.fault = err
-	}
+	ready := l.fetch()
 	return len(ready) > 0 && l.dispatch(ready)
 }
 
@@ -187,12 +242,13 @@ func (l *Loop) dispatch(ready []readiness) (delivered bool) {
 			}
 		}
 		// A full batch may have held one entry of the poller's own.
-		if left -= len(ready); left <= 0 || len(ready) < pollBatch-1 {
+		left -= len(ready)
+		if left <= 0 || len(ready) < pollBatch-1 {
 			break
 		}
 	}
 	if delivered {
-		l.shareProcessor() // a wait that always finds an event never sleeps
+		l.yielder.Turn() // a wait that always finds an event never sleeps
 	}
 	return delivered
 }

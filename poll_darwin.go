@@ -1,26 +1,49 @@
 package evloop
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
+	"time"
 
-// The macOS kernel's side of the kqueue back end, which is in poll_kqueue.go so
-// that the same source also builds on Linux against a model.
-
-type kevent = unix.Kevent_t
-
-const (
-	evfiltRead  = unix.EVFILT_READ
-	evfiltWrite = unix.EVFILT_WRITE
-	evfiltUser  = unix.EVFILT_USER
-	evAdd       = unix.EV_ADD
-	evDelete    = unix.EV_DELETE
-	evClear     = unix.EV_CLEAR
-	noteTrigger = unix.NOTE_TRIGGER
+	"github.com/evloop/evloop/internal/kqueue"
 )
 
-func sysKqueue() (int, error) { return unix.Kqueue() }
-
-func sysKevent(kq int, changes, events []kevent, timeout *unix.Timespec) (int, error) {
-	return unix.Kevent(kq, changes, events, timeout)
+// poller is the kqueue back end. Go's network poller cannot watch a kqueue, so a waiting
+// loop blocks a thread in kevent.
+type poller struct {
+	queue kqueue.Queue
+	ready []readiness
 }
 
-func sysClose(fd int) error { return unix.Close(fd) }
+func (p *poller) open() error { return p.queue.Open(pollBatch) }
+
+// set relies on both packages giving the directions the same values.
+func (p *poller) set(fd int, from, to Events) error {
+	return p.queue.Set(fd, kqueue.Events(from), kqueue.Events(to))
+}
+
+func (p *poller) poll() ([]readiness, error) { return p.translate(p.queue.Poll()) }
+
+func (p *poller) wait(now, deadline instant) ([]readiness, error) {
+	// A thread that blocks keeps its processor for a while, along with the
+	// goroutines that callbacks have just made runnable. So they go first, and the
+	// time they take comes off the timeout.
+	start := time.Now()
+	runtime.Gosched()
+	timeout := time.Duration(-1)
+	if deadline != never {
+		timeout = max(time.Duration(deadline-now)-time.Since(start), 0)
+	}
+	return p.translate(p.queue.Wait(timeout))
+}
+
+func (p *poller) wake() { p.queue.Wake() }
+
+func (p *poller) close() error { return p.queue.Close() }
+
+func (p *poller) translate(events []kqueue.Event, err error) ([]readiness, error) {
+	p.ready = p.ready[:0]
+	for _, e := range events {
+		p.ready = append(p.ready, readiness{e.FD, Events(e.Events)})
+	}
+	return p.ready, err
+}

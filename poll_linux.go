@@ -34,13 +34,15 @@ type poller struct {
 }
 
 func (p *poller) open() (err error) {
-	if p.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	p.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return os.NewSyscallError("epoll_create1", err)
 	}
 	// NewFile registers only what is non-blocking, and only a deadline shows whether it did.
 	err = os.NewSyscallError("fcntl", unix.SetNonblock(p.epoll, true))
 	p.file = os.NewFile(uintptr(p.epoll), "epoll")
-	if err = errors.Join(err, p.file.SetReadDeadline(time.Time{})); err == nil {
+	err = errors.Join(err, p.file.SetReadDeadline(time.Time{}))
+	if err == nil {
 		p.conn, err = p.file.SyscallConn()
 	}
 	if err == nil {
@@ -58,7 +60,8 @@ func (p *poller) openTimer() (err error) {
 	if errno := fault.Errno(fault.Open); errno != 0 {
 		return os.NewSyscallError("timerfd_create", errno)
 	}
-	if p.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
+	p.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
 		return os.NewSyscallError("timerfd_create", err)
 	}
 	// Edge-triggered, so that an expiry needs no read.

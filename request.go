@@ -158,16 +158,6 @@ func (l *Loop) noticeCancellations() bool {
 	return len(ended) > 0
 }
 
-// postUnlessClosing queues an item that Close makes needless.
-func (l *Loop) postUnlessClosing(item pendingItem) {
-	l.pending.mu.Lock()
-	if l.pending.refusing {
-		l.pending.mu.Unlock()
-		return
-	}
-	l.pushAndUnlock(item)
-}
-
 // run cancels the group's requests, now that its context has ended.
 func (g *requestGroup) run(l *Loop) {
 	s := &l.requests
@@ -232,7 +222,7 @@ func (s *requestSet) all() iter.Seq[requestOwner] {
 func (s *requestSet) cancelAll(cause error) {
 	newestFirst := func(a, b requestOwner) int { return cmp.Compare(b.asRequest().seq, a.asRequest().seq) }
 	for _, owner := range slices.SortedFunc(s.all(), newestFirst) {
-		if owner.asRequest().group != nil {
+		if owner.asRequest().inFlight() {
 			owner.cancel(cause)
 		}
 	}

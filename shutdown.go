@@ -1,7 +1,6 @@
 package evloop
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -90,18 +89,17 @@ func (l *Loop) checkShutdown() {
 		return
 	}
 	l.endLingering()
-	l.fault = cmp.Or(l.fault, l.unfinishedWork())
+	l.failRun(l.unfinishedWork())
 	s.grace.Stop()
 	s.watch.Stop()
 	*s = shutdown{}
-	l.abortHandles()
-	l.requests.cancelAll(ErrClosed)
+	l.abortAll()
 	l.Stop() // the rest of this tick delivers the callbacks
 }
 
 // draining reports whether there is work that deserves the grace period.
 func (l *Loop) draining() bool {
-	if l.requests.n > 0 || l.pending.waiting() || l.closing.waiting() || l.immediates.referenced > 0 {
+	if l.hasUnfinishedWork() {
 		return true
 	}
 	s := &l.shutdown
@@ -157,13 +155,8 @@ func (l *Loop) unfinishedWork() error {
 	for _, d := range l.drainers() {
 		counts[d.site()]++
 	}
-	for owner := range l.requests.all() {
-		counts[owner.asRequest().site]++
-	}
-	for im := range l.immediates.All() {
-		if im.fn != nil && !im.unref {
-			counts[site{"immediate", funcPC(im.fn)}]++
-		}
+	for _, at := range l.workSites() {
+		counts[at]++
 	}
 	if len(counts) == 0 {
 		return nil

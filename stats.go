@@ -1,6 +1,11 @@
 package evloop
 
-import "time"
+import (
+	"strings"
+	"time"
+
+	"github.com/evloop/evloop/internal/inspect"
+)
 
 // Stats is a snapshot of a loop. It marshals to JSON, with durations in nanoseconds.
 //
@@ -15,9 +20,7 @@ type Stats struct {
 
 	// Idle is the time spent asleep with nothing to do, and Busy is the rest of the
 	// time spent in runs. They include a sleep or a stall that is in progress, and
-	// are real time even if the loop's is virtual. Until the first call of Stats, a
-	// loop that has slept thousands of times in a row for mere microseconds times only
-	// a sample of those sleeps, and the pause that ends such a run may be left out.
+	// are real time even if the loop's is virtual.
 	Idle time.Duration `json:"idleNs"`
 	Busy time.Duration `json:"busyNs"`
 	// Lag is zero unless [Options.MeasureLag] is set.
@@ -30,7 +33,7 @@ type Stats struct {
 	Holds int `json:"holds"`
 	// Requests counts the unfinished requests, jobs included (published).
 	Requests int `json:"requests"`
-	// GoCalls counts the requests that have a goroutine and no slot (published).
+	// GoCalls counts the requests that have a goroutine and no slot.
 	GoCalls int `json:"goCalls"`
 
 	// Posts counts the posts that have not begun.
@@ -54,6 +57,19 @@ func (s Stats) Utilization(earlier Stats) float64 {
 		return 0
 	}
 	return float64(busy) / float64(busy+idle)
+}
+
+// Lag is how late the loop gets to work that is due. Each tick gives one sample: how
+// long the loop was awake between two polls, which is how long new work could have
+// waited, or the lateness of a timer that it fired meanwhile, whichever is more.
+// Sleep is not lag, and a sleeping loop takes no samples.
+type Lag struct {
+	Count uint64 `json:"count"`
+	// P50 and P99 are percentiles, rounded up by at most 1/32.
+	P50 time.Duration `json:"p50Ns"`
+	P99 time.Duration `json:"p99Ns"`
+	// Max includes a stall that is in progress.
+	Max time.Duration `json:"maxNs"`
 }
 
 // PoolStats describes a [Pool], by kind of job.
@@ -80,47 +96,58 @@ type JobStats struct {
 	OldestWait time.Duration `json:"oldestWaitNs"`
 }
 
+// A Reason is one thing that keeps a loop alive.
+type Reason struct {
+	// Kind is a handle's kind as in [Stats.Handles], the call that started a request,
+	// such as "Submit", or one of "immediate", "hold", "post", "completion" and "close".
+	Kind string `json:"kind"`
+	// Func is its callback, or for a hold the caller of [Loop.Hold].
+	Func Func `json:"func"`
+}
+
+// String returns the kind and the callback, as in "timer main.poll (/src/main.go:12)".
+func (r Reason) String() string { return strings.TrimSpace(r.Kind + " " + r.Func.String()) }
+
 // Stats returns a snapshot. Any goroutine may call it, also while a callback is
 // stuck and after Close. It does not wake the loop.
 func (l *Loop) Stats() Stats {
-	s := Stats{Handles: l.census.snapshot(), Buffered: l.streams.backlog.Load(), Pool: l.opts.Pool.stats()}
+	m := l.pending.Stats()
+	return Stats{
+		Ticks: m.Ticks, Events: m.Events + m.Taken,
+		Idle: m.Idle, Busy: m.Busy, Lag: Lag(m.Lag),
+		Handles: l.handles.Snapshot(), Holds: m.Holds,
+		Requests: m.Requests, GoCalls: int(l.jobs.goroutines.Load()),
+		Posts: m.Posts, Completions: m.Others, Immediates: m.Immediates,
+		Buffered: l.streams.backlog.Load(),
+		Pool:     l.opts.Pool.stats(),
+	}
+}
 
-	q := &l.pending
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	m, now := &q.meter, l.clock.real()
-	m.stopSampling(q.sleeper != awake)
-	s.Ticks, s.Events = m.ticks, m.events
-	s.Requests, s.GoCalls = m.requests, m.goCalls
-	s.Immediates = m.immediates
-	s.Idle, s.Busy = m.total(activityIdle, now), m.total(activityBusy, now)
-	s.Lag = m.lag(now)
-	s.Holds = q.holds.Len()
-	s.Posts = q.inboxPosts + int(q.batchPosts.Load())
-	s.Completions = q.inbox.Len() - q.inboxPosts
-	return s
+// ResetLag forgets the samples behind [Stats.Lag], so that it describes the time from
+// now on. Any goroutine may call it.
+func (l *Loop) ResetLag() { l.pending.ResetLag() }
+
+// WhyAlive lists what keeps the loop alive, and is empty if [Loop.Alive] is false.
+// From another goroutine, ask through [Loop.Call].
+func (l *Loop) WhyAlive() []Reason {
+	var sites []site
+	for r := range l.resources() {
+		if h := r.base(); h.active && !h.unref {
+			sites = append(sites, r.site())
+		}
+	}
+	sites = append(sites, l.workSites()...)
+	sites = append(sites, l.pendingSites()...)
+	sites = append(sites, l.closing.sites()...)
+
+	reasons, funcs := make([]Reason, len(sites)), make(inspect.FuncCache)
+	for i, s := range sites {
+		reasons[i] = Reason{s.kind, Func(funcs.At(s.pc))}
+	}
+	return reasons
 }
 
 func (p *Pool) stats() PoolStats {
-	of := func(kind laneKind) JobStats { return p.lanes[kind].stats(p.slots(kind)) }
+	of := func(kind laneKind) JobStats { return JobStats(p.lanes[kind].Stats(p.slots(kind))) }
 	return PoolStats{Blocking: of(laneBlocking), Compute: of(laneCompute), Lookup: of(laneLookup)}
-}
-
-func (ln *lane) stats(slots int) JobStats {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	w := &ln.waits
-	s := JobStats{
-		Slots: slots, Running: ln.running, Queued: ln.queue.Len(),
-		Waited: w.waited, Timed: w.timed, Wait: w.total,
-	}
-	// Bounded, since cancellations can leave a long queue with no timed job in it.
-	node := ln.queue.Front()
-	for left := slots + maxStride; node != nil && left > 0; node, left = node.Next(), left-1 {
-		if at := node.Value.queuedAt; at != 0 {
-			s.OldestWait = time.Duration(w.clock.real() - at)
-			break
-		}
-	}
-	return s
 }

@@ -1,13 +1,13 @@
 package evloop
 
 import (
-	"bytes"
 	"context"
 	"iter"
 	"runtime"
 	"slices"
 	"time"
 
+	"github.com/evloop/evloop/internal/inspect"
 	"github.com/evloop/evloop/internal/queue"
 )
 
@@ -28,14 +28,14 @@ type Task struct {
 	yield func(struct{}) bool     // switches back
 	step  func()                  // resume, bound once
 
-	heading string // of the coroutine's stack, for the watchdog
+	goroutine inspect.Goroutine // the coroutine's, for the watchdog
 
-	asleep    bool // suspended, and no resumption is queued
-	doomed    bool // the next resumption unwinds it
-	unwinding bool
-	finished  bool
-	err       error
-	panicked  *PanicError
+	asleep     bool // suspended, and no resumption is queued
+	mustUnwind bool // the next resumption unwinds it
+	unwinding  bool
+	finished   bool
+	err        error
+	panicked   *PanicError
 
 	spareResult any // an *awaitResult of the type last awaited
 
@@ -69,7 +69,8 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 	require(fn != nil, "Async", "callback")
 	t := &Task{loop: l, fn: fn, done: done}
 	t.ctx.Context = ctx
-	if t.err = l.checkStart(ctx, "Async"); t.err != nil {
+	t.err = l.checkStart(ctx, "Async")
+	if t.err != nil {
 		t.finished = true
 		t.ctx.end()
 		failRequest(l, withoutResult(done), t.err)
@@ -78,9 +79,6 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 	l.requests.begin(t, site{"task", funcPC(fn)})
 	l.watch(ctx, &t.request)
 	t.step, t.asleep, t.waiting.Value = t.resume, true, t
-	if l.observer != nil {
-		l.observer.relay = funcPC(t.step)
-	}
 	t.wakeNext()
 	return t
 }
@@ -103,7 +101,8 @@ func Await[T any](t *Task, start func(ctx context.Context, done func(T, error)))
 		return zero, ErrClosed
 	}
 	r, ok := t.spareResult.(*awaitResult[T])
-	if t.spareResult = nil; !ok {
+	t.spareResult = nil
+	if !ok {
 		r = &awaitResult[T]{task: t}
 	}
 	round := r.round
@@ -149,15 +148,15 @@ func (t *Task) Context() context.Context { return &t.ctx }
 // With d of 0 it lets the rest of the tick run.
 func (t *Task) Sleep(d time.Duration) error {
 	t.mustBeCurrent("Sleep")
-	if err := t.interruption(); err != nil {
+	if err := t.cancellation(); err != nil {
 		return err
 	}
 	t.alarm().Reset(d)
-	for t.timer.active && t.interruption() == nil {
+	for t.timer.active && t.cancellation() == nil {
 		t.suspend()
 	}
 	t.timer.Stop()
-	return t.interruption()
+	return t.cancellation()
 }
 
 // Wait suspends the task until the others have all returned, unless it is cancelled
@@ -188,8 +187,8 @@ func (t *Task) mustBeCurrent(where string) {
 	}
 }
 
-// interruption returns why the task may not wait.
-func (t *Task) interruption() error {
+// cancellation returns why the task may not wait.
+func (t *Task) cancellation() error {
 	if t.unwinding {
 		return ErrClosed
 	}
@@ -208,7 +207,7 @@ type waitList struct{ queue.List[*Task] }
 
 // waitIn suspends t until list is woken, the deadline passes or t is cancelled.
 func (t *Task) waitIn(list *waitList, deadline instant) error {
-	if err := t.interruption(); err != nil {
+	if err := t.cancellation(); err != nil {
 		return err
 	}
 	if deadline != never {
@@ -238,9 +237,7 @@ func (w *waitList) wake(how func(*Task)) {
 func (t *Task) wakeNext() {
 	if t.asleep {
 		t.asleep = false
-		// Not subject to Close's allowance, since a doomed task wakes only once.
-		t.loop.callbacks.microtasks.Push(t.step)
-		t.loop.callbacks.queued = true
+		t.loop.queueContinuation(t.site.pc, t.step) // during Close a task wakes only once, to unwind
 	}
 }
 
@@ -254,10 +251,10 @@ func (t *Task) wakeSoon() {
 
 type taskWakeUp Task
 
-func (w *taskWakeUp) run(l *Loop) { l.call(w.step) }
+func (w *taskWakeUp) run(l *Loop) { l.invoke(w.site.pc, w.step) }
 
 func (t *Task) cancel(cause error) {
-	t.doomed = t.doomed || cause == ErrClosed //nolint:errorlint // only the loop cancels with it
+	t.mustUnwind = t.mustUnwind || cause == ErrClosed //nolint:errorlint // only the loop cancels with it
 	t.ctx.end()
 	t.wakeSoon()
 }
@@ -276,8 +273,8 @@ func (t *Task) pass() {
 
 func (t *Task) park() {
 	t.yield(struct{}{})
-	t.loop.observer.continueHere(&t.heading)
-	if t.doomed {
+	t.loop.continueHere(&t.goroutine)
+	if t.mustUnwind {
 		t.unwinding = true
 		runtime.Goexit() // unlike a panic, it cannot be recovered by a task that would then go on
 	}
@@ -287,12 +284,9 @@ func (t *Task) park() {
 func (t *Task) resume() {
 	tasks := &t.loop.tasks
 	if t.next == nil { // one that has not begun has nothing to unwind
-		t.unwinding = t.doomed
-		t.err = t.interruption()
+		t.unwinding = t.mustUnwind
+		t.err = t.cancellation()
 		t.finished = t.err != nil
-	}
-	if o := t.loop.observer; o != nil {
-		defer o.leaveCallback(o.enterCallback(t.site.pc))
 	}
 	tasks.current = t
 	defer func() { // also if the task's own Goexit ends the run
@@ -303,7 +297,7 @@ func (t *Task) resume() {
 	}()
 	switch {
 	case t.finished:
-	case t.doomed || t.loop.threadLocked():
+	case t.mustUnwind || t.loop.threadLocked():
 		t.switchFromNewGoroutine()
 	default:
 		t.switchTo()
@@ -328,7 +322,8 @@ func (t *Task) switchFromNewGoroutine() {
 		t.switchTo()
 		returned = true
 	}()
-	if <-ended; !returned && !t.unwinding {
+	<-ended
+	if !returned && !t.unwinding {
 		runtime.Goexit()
 	}
 }
@@ -336,10 +331,8 @@ func (t *Task) switchFromNewGoroutine() {
 // threadLocked reports whether the running goroutine is locked to its thread. The
 // runtime tells only in a stack trace, so the answer is kept for the run.
 func (l *Loop) threadLocked() bool {
-	if s := &l.tasks; s.checkedRun != l.runs {
-		var trace [128]byte
-		header, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte("\n"))
-		s.checkedRun, s.locked = l.runs, bytes.Contains(header, []byte("locked to thread"))
+	if s := &l.tasks; s.checkedRun != l.runNumber() {
+		s.checkedRun, s.locked = l.runNumber(), inspect.LockedToThread()
 	}
 	return l.tasks.locked
 }
@@ -347,11 +340,12 @@ func (l *Loop) threadLocked() bool {
 // body is the coroutine.
 func (t *Task) body(yield func(struct{}) bool) {
 	t.yield = yield
-	t.loop.observer.continueHere(&t.heading)
+	t.loop.continueHere(&t.goroutine)
 	returned := false
-	defer func() {
+	defer func() { // not catch, which would take a stack trace of each task that is unwound
 		t.finished = true
-		switch v := recover(); {
+		v := recover()
+		switch {
 		case v != nil:
 			t.panicked = newPanicError(v)
 			t.err = t.panicked
@@ -391,7 +385,7 @@ func (t *Task) finish() {
 		for _, s := range streams {
 			s.abort(t.panicked)
 		}
-		if l.opts.OnPanic == nil && l.isOpen() { // a crash shows only the loop's stack
+		if l.panicLeavesRun() { // a crash shows only the loop's stack
 			l.logger().Error("evloop: task panicked", t.panicked.logArgs()...)
 		}
 		panic(t.panicked)

@@ -175,7 +175,7 @@ func (c *taskConn) Write(p []byte) (written int, err error) {
 			c.burst = 0
 		} else if c.burst >= writeBurst && !t.unwinding {
 			t.pass()
-			c.burst, err = 0, t.interruption()
+			c.burst, err = 0, t.cancellation()
 		} else {
 			n, err := s.Write(p[written:min(len(p), written+s.safeWriteSize())])
 			if err != nil {

@@ -2,16 +2,16 @@ package evloop
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"os"
 	"runtime"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
-	"github.com/evloop/evloop/internal/backoff"
-	"github.com/evloop/evloop/internal/queue"
+	"github.com/evloop/evloop/internal/lanes"
 )
 
 const (
@@ -37,7 +37,7 @@ type PoolOptions struct {
 // are closed it has no goroutines.
 type Pool struct {
 	size  int
-	lanes [laneCount]lane
+	lanes [laneCount]*lanes.Lane
 
 	mu    sync.Mutex
 	loops int
@@ -59,6 +59,30 @@ func NewPool(opts *PoolOptions) *Pool {
 	return newPool(*cmp.Or(opts, new(PoolOptions)), slog.Default())
 }
 
+// Submit runs work on the loop's pool and then calls done, which may be nil, on the
+// loop. It is for calls that hold a thread, such as file operations and cgo. As many
+// run at once as the pool's size, and the rest wait in order.
+//
+// If ctx ends while the job waits, it is dropped and done gets ctx.Err(). Once work
+// has begun, done gets whatever it returns, or a [*PanicError]. The context given
+// to work ends with ctx, on [Loop.Close], and when work returns.
+func Submit[T any](ctx context.Context, l *Loop, work func(context.Context) (T, error), done func(T, error)) {
+	startJob(ctx, l, laneBlocking, jobSite("Submit", work, done), work, done)
+}
+
+// Compute is [Submit] for CPU work such as hashing and compression. It has slots of
+// its own: the pool's size, but at most GOMAXPROCS-1 and at least 1, so that the
+// loop keeps a processor.
+func Compute[T any](ctx context.Context, l *Loop, work func(context.Context) (T, error), done func(T, error)) {
+	startJob(ctx, l, laneCompute, jobSite("Compute", work, done), work, done)
+}
+
+// Go is [Submit] for Go code that waits on the network, such as database/sql and
+// net/http. Each call gets a goroutine and takes no slot.
+func Go[T any](ctx context.Context, l *Loop, work func(context.Context) (T, error), done func(T, error)) {
+	startJob(ctx, l, noLane, jobSite("Go", work, done), work, done)
+}
+
 func newPool(opts PoolOptions, log *slog.Logger) *Pool {
 	for _, err := range []error{
 		defaultLimit("PoolOptions.Size", &opts.Size, 0),
@@ -76,8 +100,7 @@ func newPool(opts PoolOptions, log *slog.Logger) *Pool {
 	}
 	p := &Pool{size: min(opts.Size, maxPoolSize)}
 	for i := range p.lanes {
-		p.lanes[i].limit = cmp.Or(max(opts.Queue, 0), defaultQueueLimit)
-		p.lanes[i].waits.clock.start = time.Now()
+		p.lanes[i] = lanes.New(cmp.Or(max(opts.Queue, 0), defaultQueueLimit))
 	}
 	return p
 }
@@ -115,142 +138,216 @@ func (p *Pool) attach() {
 func (p *Pool) detach() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.loops--; p.loops == 0 {
-		for i := range p.lanes {
-			p.lanes[i].dismiss()
+	p.loops--
+	if p.loops == 0 {
+		for _, lane := range p.lanes {
+			lane.Dismiss()
 		}
 	}
 }
 
-// lane is the slots, queue and workers of one kind of job.
-//
-// At most one worker at a time is on its way to the queue, and it calls the next if
-// it leaves work behind. So a burst costs the loop one wake-up, not one per job.
-type lane struct {
-	mu      backoff.Mutex
-	queue   queue.List[*job]
-	limit   int
-	slots   int
-	running int
-	called  bool     // a worker is on its way
-	resting []worker // most recent last, since its stack is still warm
-	leaving bool
-	workers sync.WaitGroup
-	waits   waitMeter
+// jobSite names a job after done, or after work if there is no done.
+func jobSite[T any](where string, work func(context.Context) (T, error), done func(T, error)) site {
+	require(work != nil, where, "work callback")
+	if done == nil {
+		return site{where, funcPC(work)}
+	}
+	return site{where, funcPC(done)}
 }
 
-// A worker rests by receiving from its channel.
-type worker chan struct{}
-
-// submit queues j, and reports whether it has to wait for a slot.
-func (ln *lane) submit(j *job, slots int) (waits bool, err error) {
-	ln.mu.Lock()
-	ln.slots = slots
-	ahead := ln.running + ln.queue.Len() - slots
-	if ahead >= ln.limit {
-		ln.mu.Unlock()
-		return false, ErrQueueFull
-	}
-	if ahead >= 0 {
-		ln.waits.begin(j, ahead == 0)
-	}
-	ln.queue.PushBack(&j.queued)
-	ln.unlockAndCall()
-	return ahead >= 0, nil
+// jobState is what a loop knows of its jobs.
+type jobState struct {
+	goroutines atomic.Int64 // those without a lane
+	spare      []*job       // collecting them would cost more than running them
 }
 
-// withdraw takes j out of the queue, unless a worker already has.
-func (ln *lane) withdraw(j *job) bool {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	queued := ln.queue.Has(&j.queued)
-	if queued {
-		ln.queue.Remove(&j.queued)
-	}
-	return queued
-}
+const maxSpareJobs = 256
 
-func (ln *lane) startable() bool { return ln.queue.Len() > 0 && ln.running < ln.slots }
-
-// unlockAndCall releases the lock and sends for a worker if one is needed.
-func (ln *lane) unlockAndCall() {
-	if ln.called || !ln.startable() {
-		ln.mu.Unlock()
-		return
-	}
-	ln.called = true
-	last := len(ln.resting) - 1
+func (l *Loop) newJob() *job {
+	last := len(l.jobs.spare) - 1
 	if last < 0 {
-		ln.workers.Go(ln.work)
-		ln.mu.Unlock()
+		return &job{loop: l}
+	}
+	j := l.jobs.spare[last]
+	l.jobs.spare[last] = nil
+	l.jobs.spare = l.jobs.spare[:last]
+	return j
+}
+
+// startJob starts a job of any kind. The site's kind is the name of the public call.
+func startJob[T any](ctx context.Context, l *Loop, kind laneKind, at site, work func(context.Context) (T, error), done func(T, error)) {
+	err := l.checkStart(ctx, at.kind)
+	if err == nil {
+		_, err = l.launch(ctx, kind, at, &typedJob[T]{work: work, done: done})
+	}
+	if err != nil {
+		failRequest(l, done, err)
+	}
+}
+
+// launch starts a job that has not been refused. The job is valid until body's callDone.
+func (l *Loop) launch(ctx context.Context, kind laneKind, at site, body jobBody) (*job, error) {
+	j := l.newJob()
+	j.body, j.ctx = body, body.workContext()
+	j.ctx.Context = ctx
+	return j, j.start(kind, at)
+}
+
+// job is the part of a job that does not depend on its result's type.
+type job struct {
+	request
+	loop  *Loop
+	lane  *lanes.Lane // nil for a goroutine of its own
+	entry lanes.Entry
+	ctx   *jobContext
+	body  jobBody
+	err   error
+}
+
+// A jobBody is a job's one allocation, and embeds its jobContext. Unlike the job it
+// cannot be reused, since work may keep that.
+type jobBody interface {
+	workContext() *jobContext
+	callWork() error
+	callDone(l *Loop, pc uintptr, err error)
+}
+
+type typedJob[T any] struct {
+	jobContext
+	work  func(context.Context) (T, error)
+	done  func(T, error)
+	value T
+}
+
+func (j *typedJob[T]) callWork() (err error) {
+	j.value, err = j.work(&j.jobContext)
+	return err
+}
+
+func (j *typedJob[T]) callDone(l *Loop, pc uintptr, err error) {
+	if j.done != nil {
+		l.invoke(pc, func() { j.done(j.value, err) })
+	}
+}
+
+func (j *job) start(kind laneKind, at site) error {
+	l := j.loop
+	waits := false
+	if kind == noLane {
+		if l.jobs.goroutines.Load() >= int64(l.opts.MaxGo) {
+			return ErrQueueFull
+		}
+		l.jobs.goroutines.Add(1)
+		go func() {
+			defer j.Report()
+			j.Perform()
+		}()
+	} else {
+		var accepted bool
+		j.lane = l.opts.Pool.lanes[kind]
+		accepted, waits = j.lane.Submit(&j.entry, j, l.opts.Pool.slots(kind))
+		if !accepted {
+			return ErrQueueFull
+		}
+	}
+	l.pinClock()
+	l.requests.begin(j, at)
+	if waits { // otherwise the job's own context is all that is needed
+		l.watch(j.ctx.Context, &j.request)
+	}
+	l.yieldSoon() // the job may have no processor but the loop's
+	return nil
+}
+
+// Perform runs off the loop.
+func (j *job) Perform() {
+	j.err = j.ctx.Context.Err()
+	if j.err != nil {
 		return
 	}
-	w := ln.resting[last]
-	ln.resting = ln.resting[:last]
-	ln.mu.Unlock()
-	w <- struct{}{}
+	catch(func() { j.err = j.body.callWork() }, func(panicked *PanicError) {
+		if panicked != nil {
+			j.err = panicked
+		}
+		j.ctx.end()
+	})
 }
 
-// work is a worker's life. It begins as the one that was called.
-func (ln *lane) work() {
-	w := make(worker, 1)
-	var current *job
-	defer func() {
-		if current != nil { // the job called runtime.Goexit
-			ln.mu.Lock()
-			ln.running--
-			ln.unlockAndCall()
-			current.report()
-		}
-	}()
-	for called := true; called; _, called = <-w {
-		ln.mu.Lock()
-		ln.called = false
-		current = ln.takeAndUnlock(w)
-		for current != nil {
-			current.perform()
-			// The slot is given up first, so that done finds it free.
-			finished := current
-			ln.mu.Lock()
-			ln.running--
-			current = ln.takeAndUnlock(w)
-			finished.report()
-		}
+// Report hands the job back to its loop.
+func (j *job) Report() { j.loop.enqueue(j) }
+
+func (j *job) cancel(cause error) {
+	withdrawn := j.lane != nil && j.lane.Withdraw(&j.entry)
+	if withdrawn {
+		j.err = cause
+		j.Report()
+	} else {
+		j.ctx.end()
 	}
 }
 
-// takeAndUnlock returns w's next job, or nil if w is now to rest.
-func (ln *lane) takeAndUnlock(w worker) *job {
-	if !ln.startable() {
-		if ln.leaving {
-			close(w)
-		} else {
-			ln.resting = append(ln.resting, w)
-		}
-		ln.mu.Unlock()
-		return nil
+func (j *job) run(l *Loop) {
+	l.requests.end(&j.request)
+	l.unpinClock()
+	if j.lane == nil {
+		l.jobs.goroutines.Add(-1)
 	}
-	node := ln.queue.Front()
-	ln.queue.Remove(node)
-	ln.running++
-	ln.waits.end(node.Value)
-	ln.unlockAndCall()
-	return node.Value
+	body, err := j.body, j.err
+	if len(l.jobs.spare) < maxSpareJobs {
+		j.lane, j.ctx, j.body, j.err = nil, nil, nil, nil
+		l.jobs.spare = append(l.jobs.spare, j)
+	}
+	body.callDone(l, j.site.pc, err)
 }
 
-// dismiss ends the workers and waits for them.
-func (ln *lane) dismiss() {
-	ln.mu.Lock()
-	ln.leaving = true
-	for _, w := range ln.resting {
-		close(w)
+// jobContext is context.WithCancel, put off until work asks for Done, because most
+// jobs never do and it would be most of their cost.
+type jobContext struct {
+	context.Context
+	ended   atomic.Bool
+	derived atomic.Pointer[derivedContext]
+}
+
+type derivedContext struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+func (c *jobContext) workContext() *jobContext { return c }
+
+func (c *jobContext) Done() <-chan struct{} { return c.derive().Done() }
+
+func (c *jobContext) Err() error { return c.current().Err() }
+
+func (c *jobContext) Value(key any) any { return c.current().Value(key) }
+
+// current returns the cheapest context that gives the right answers.
+func (c *jobContext) current() context.Context {
+	if c.ended.Load() || c.derived.Load() != nil {
+		return c.derive()
 	}
-	ln.resting = nil
-	ln.mu.Unlock()
+	return c.Context
+}
 
-	ln.workers.Wait()
+func (c *jobContext) derive() context.Context {
+	d := c.derived.Load()
+	if d == nil {
+		d = new(derivedContext)
+		d.Context, d.cancel = context.WithCancel(c.Context)
+		if !c.derived.CompareAndSwap(nil, d) {
+			d.cancel()
+			d = c.derived.Load()
+		}
+	}
+	if c.ended.Load() {
+		d.cancel()
+	}
+	return d.Context
+}
 
-	ln.mu.Lock()
-	ln.leaving = false
-	ln.mu.Unlock()
+func (c *jobContext) end() {
+	c.ended.Store(true)
+	if d := c.derived.Load(); d != nil {
+		d.cancel()
+	}
 }

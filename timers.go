@@ -1,6 +1,9 @@
 package evloop
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Timer calls a function on the loop after a delay, once or repeatedly. It is never
 // early. Timers fire by deadline, and equal deadlines in the order they were started.
@@ -94,9 +97,9 @@ func (t *Timer) setStarted(started bool) {
 	switch {
 	case t.role != usersTimer:
 	case started:
-		t.loop.census.timers.Add(1)
+		t.loop.handles.AddTimers(1)
 	default:
-		t.loop.census.timers.Add(-1)
+		t.loop.handles.AddTimers(-1)
 	}
 }
 
@@ -157,4 +160,73 @@ func (t *Timer) nextBeat() instant {
 		return now
 	}
 	return now.add(t.period - time.Duration(now-t.when)%t.period)
+}
+
+// nextDeadline returns the real time by which a timer needs the loop, and the real
+// time now.
+func (l *Loop) nextDeadline() (now, deadline instant) {
+	deadline = l.realTimers.earliest()
+	if next := l.timers.earliest(); !l.clock.isVirtual {
+		deadline = min(deadline, next)
+	} else if next <= l.clock.virtual {
+		return 0, 0
+	}
+	if deadline != never {
+		now = l.clock.real()
+	}
+	return now, deadline
+}
+
+func (l *Loop) timerDue(deadline instant) bool {
+	return deadline != never && deadline <= l.clock.real()
+}
+
+// instant is a time on a loop's clock, in nanoseconds since the loop was made.
+type instant int64
+
+// never is later than every deadline.
+const never instant = math.MaxInt64
+
+// add returns the instant d after t. A negative d is 0, and a huge one saturates.
+func (t instant) add(d time.Duration) instant {
+	return t + min(instant(max(d, 0)), never-1-t)
+}
+
+// clock is a loop's source of time.
+type clock struct {
+	start     time.Time
+	isVirtual bool
+	virtual   instant
+	pins      int // see pinClock
+}
+
+// real reads the monotonic clock. It is safe from any goroutine.
+func (c *clock) real() instant { return instant(time.Since(c.start)) }
+
+// now reads the clock that users' timers follow.
+func (c *clock) now() instant {
+	if c.isVirtual {
+		return c.virtual
+	}
+	return c.real()
+}
+
+// pinClock says that work is outstanding on another goroutine, until unpinClock. Virtual
+// time does not jump meanwhile, and the loop does not spin on a processor that it may need.
+func (l *Loop) pinClock() { l.clock.pins++ }
+
+func (l *Loop) unpinClock() { l.clock.pins-- }
+
+// canSkipTime reports whether a virtual clock may jump to the next timer.
+func (l *Loop) canSkipTime() bool {
+	return l.clock.isVirtual && l.clock.pins == 0 && l.ownsWork() && l.timers.earliest() != never
+}
+
+// skipTime stands in for sleeping until the next timer.
+func (l *Loop) skipTime() {
+	progressed := l.pollNow() || l.noticeCancellations()
+	if !progressed && l.shouldSleep() {
+		l.clock.virtual = l.timers.earliest()
+	}
+	l.yielder.Turn()
 }

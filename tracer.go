@@ -1,10 +1,13 @@
 package evloop
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/trace"
 	"time"
+
+	"github.com/evloop/evloop/internal/inspect"
 )
 
 // Phase is a part of the tick.
@@ -54,19 +57,78 @@ type Tracer struct {
 	Regions bool
 }
 
+// Watchdog reports each callback, or turn of a [Task], that overruns a threshold, once,
+// while it is still running. Taking its stack stops the world, for longer the more
+// goroutines there are.
+type Watchdog struct {
+	// Threshold is how long one callback may run, in real time. The default is 100 ms.
+	Threshold time.Duration
+	// OnStall receives the reports, one at a time, on a goroutine that is not the
+	// loop's. [Loop.Close] waits for it. By default they go to [Options.Logger].
+	OnStall func(Stall)
+}
+
+// Stall is a [Watchdog]'s report.
+type Stall struct {
+	Phase   Phase         `json:"phase"`
+	Func    Func          `json:"func"`
+	Elapsed time.Duration `json:"elapsedNs"` // so far
+	// Stack shows where the callback is. It is empty if the callback returned while
+	// the stack was being taken, or the stacks of all goroutines exceed 64 MiB.
+	Stack string `json:"stack"`
+}
+
+const defaultStallThreshold = 100 * time.Millisecond
+
+// validate accepts a nil Watchdog.
+func (w *Watchdog) validate() error {
+	if w == nil {
+		return nil
+	}
+	threshold := w.Threshold
+	return defaultLimit("Watchdog.Threshold", &threshold, 0)
+}
+
+// Func identifies a callback. It is zero if there is none.
+type Func struct {
+	// Name includes the package's path, as in "main.(*server).handle" or, for a
+	// function literal, "main.main.func1".
+	Name string `json:"name"`
+	// File and Line are where the function begins. They are zero if that is unknown.
+	File string `json:"file"`
+	Line int    `json:"line"`
+}
+
+// String returns the name and the place, as in "main.poll (/src/main.go:12)".
+func (f Func) String() string {
+	if f.File == "" {
+		return f.Name
+	}
+	return fmt.Sprintf("%s (%s:%d)", f.Name, f.File, f.Line)
+}
+
+// funcAt describes the code at pc.
+func funcAt(pc uintptr) Func { return Func(inspect.FuncAt(pc)) }
+
 // observer is the state of the diagnostics that users switch on. A loop that has none
 // has no observer, and pays one branch at each of the points that would call it.
 type observer struct {
-	loop     *Loop
-	tracer   Tracer
-	watchdog *watchdog
-	funcs    funcCache
-	relay    uintptr // a callback that only hands over to users' code, and announces that itself
+	loop      *Loop
+	tracer    Tracer
+	watchdog  *inspect.Watchdog[watchedCall]
+	goroutine inspect.Goroutine // of this run, once the watchdog has needed it
+	funcs     inspect.FuncCache
 
 	tick  uint64
 	phase Phase
 	span  span          // of the phase
 	late  time.Duration // the worst of the timers since the last poll
+}
+
+// watchedCall is what the watchdog remembers of a callback.
+type watchedCall struct {
+	phase Phase
+	pc    uintptr
 }
 
 // span is a phase or a callback that a tracer was told of.
@@ -88,20 +150,34 @@ func (s span) end() {
 func (l *Loop) observe() {
 	opts := &l.opts
 	if opts.MeasureLag {
-		l.pending.meter.lags = new(lagRecord)
+		l.pending.MeasureLag()
 	}
 	if !opts.MeasureLag && opts.Tracer == nil && opts.Watchdog == nil {
 		return
 	}
-	l.observer = &observer{loop: l, funcs: make(funcCache)}
+	l.observer = &observer{loop: l, funcs: make(inspect.FuncCache)}
 	if opts.Tracer != nil {
 		l.observer.tracer = *opts.Tracer
 		l.callbacks.guarded = true
 	}
 	if opts.Watchdog != nil {
-		l.observer.watchdog = newWatchdog(l, *opts.Watchdog)
+		l.observer.watchdog = l.newWatchdog(*opts.Watchdog)
 		l.callbacks.guarded = true
 	}
+}
+
+func (l *Loop) newWatchdog(opts Watchdog) *inspect.Watchdog[watchedCall] {
+	if opts.OnStall == nil {
+		opts.OnStall = l.logStall
+	}
+	return inspect.NewWatchdog(cmp.Or(opts.Threshold, defaultStallThreshold), func(c watchedCall, elapsed time.Duration, stack string) {
+		opts.OnStall(Stall{c.phase, funcAt(c.pc), elapsed, stack})
+	})
+}
+
+func (l *Loop) logStall(s Stall) {
+	l.logger().Warn("evloop: a callback is blocking the loop",
+		"phase", s.Phase.String(), "func", s.Func.String(), "elapsed", s.Elapsed, "stack", s.Stack)
 }
 
 // enterPhase is called by each phase once it has found something to do.
@@ -149,35 +225,43 @@ func (o *observer) enterTimer(t *Timer) {
 
 func (o *observer) sampleLag() {
 	if o.loop.opts.MeasureLag {
-		o.loop.sampleLag(o.late)
+		o.loop.pending.SampleLag(o.late)
 		o.late = 0
 	}
 }
 
 func (o *observer) enterCallback(pc uintptr) (s span) {
 	if o.tracer.OnCallback != nil {
-		s.onEnd = o.tracer.OnCallback(o.phase, o.funcs.at(pc))
+		s.onEnd = o.tracer.OnCallback(o.phase, Func(o.funcs.At(pc)))
 	}
 	if o.recording() {
-		s.region = trace.StartRegion(context.Background(), o.funcs.at(pc).Name)
+		s.region = trace.StartRegion(context.Background(), o.funcs.At(pc).Name)
 	}
 	if o.watchdog != nil {
-		o.watchdog.enter(o.phase, pc)
+		o.watchdog.Enter(watchedCall{o.phase, pc}, identify(&o.goroutine))
 	}
 	return s
 }
 
 // continueHere says that the callback in progress has moved to the calling goroutine,
-// which keeps in heading what the watchdog knows it by.
-func (o *observer) continueHere(heading *string) {
-	if o != nil && o.watchdog != nil {
-		o.watchdog.moveHere(heading)
+// which keeps in known what the watchdog knows it by.
+func (l *Loop) continueHere(known *inspect.Goroutine) {
+	if o := l.observer; o != nil && o.watchdog != nil {
+		o.watchdog.MoveTo(identify(known))
 	}
+}
+
+// identify returns the calling goroutine, which is slow to find and so is kept in known.
+func identify(known *inspect.Goroutine) inspect.Goroutine {
+	if *known == "" {
+		*known = inspect.CurrentGoroutine()
+	}
+	return *known
 }
 
 func (o *observer) leaveCallback(s span) {
 	if o.watchdog != nil {
-		o.watchdog.leave()
+		o.watchdog.Leave()
 	}
 	s.end()
 }
@@ -185,13 +269,11 @@ func (o *observer) leaveCallback(s span) {
 func (o *observer) leaveRun() {
 	o.endPhase()
 	o.sampleLag()
-	if o.watchdog != nil {
-		o.watchdog.goroutine = "" // the next run may be on another
-	}
+	o.goroutine = "" // the next run may be on another
 }
 
 func (o *observer) close() {
 	if o.watchdog != nil {
-		o.watchdog.close()
+		o.watchdog.Close()
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"github.com/evloop/evloop/internal/sys"
 )
 
-var errClosedWhileWatched = fmt.Errorf("evloop: descriptor was closed while watched: %w", syscall.EBADF)
-
 // Watcher reports when a descriptor is ready. The descriptor stays the caller's,
 // flags included; stop or close the watcher before closing it.
 type Watcher struct {
@@ -41,7 +39,7 @@ func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 }
 
 func (w *Watcher) checkUnclaimed() error {
-	if w.loop.descriptors.at(w.fd).source != nil {
+	if w.loop.isClaimed(w.fd) {
 		return fmt.Errorf("it is already watched: %w", syscall.EEXIST)
 	}
 	return nil
@@ -72,7 +70,7 @@ func (w *Watcher) SetEvents(events Events) error {
 		}
 		return w.wrap(err)
 	}
-	l.descriptors.at(w.fd).since = l.descriptors.batch
+	l.dropFetched(w.fd)
 	w.setActive(true)
 	return nil
 }

@@ -1,8 +1,11 @@
-// Package backoff has two ways of trying again later: a delay that doubles, and a
-// mutex for very short, very busy critical sections.
+// Package backoff decides when to try again and when to make way: a delay that doubles,
+// a mutex for very short and very busy critical sections, and the pace of spins and yields.
 package backoff
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
 
 // Mutex is a sync.Mutex whose loser stays away for a while before it tries again.
 //
@@ -24,6 +27,10 @@ func (m *Mutex) Lock() {
 }
 
 func (m *Mutex) lockSlow() {
+	if runtime.GOMAXPROCS(0) == 1 { // the holder cannot run while this goroutine spins
+		m.Mutex.Lock()
+		return
+	}
 	for range pauses {
 		for range pauseSpins {
 		}

@@ -76,8 +76,8 @@ func (q *FIFO[T]) All() iter.Seq[T] {
 
 func (q *FIFO[T]) grow() {
 	for last := len(q.surplus) - 1; q.spare == nil && last >= 0; last-- {
-		if q.spare = q.surplus[last].Value(); q.spare != nil {
-			q.spares = maxSpare
+		if chain := q.surplus[last].Value(); chain != nil {
+			q.spare, q.spares = chain, maxSpare
 		}
 		q.surplus = q.surplus[:last]
 	}

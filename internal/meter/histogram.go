@@ -1,5 +1,4 @@
-// Package histogram summarises any number of durations in fixed memory.
-package histogram
+package meter
 
 import (
 	"math"
@@ -13,15 +12,15 @@ const (
 	buckets = (64 - subBits) << subBits
 )
 
-// Histogram counts durations. The zero value is empty. It is not safe for concurrent use.
-type Histogram struct {
+// histogram summarises any number of durations in fixed memory. The zero value is empty.
+type histogram struct {
 	counts [buckets]uint64
 	total  uint64
 	max    time.Duration
 }
 
 // Add records d. A negative d is 0.
-func (h *Histogram) Add(d time.Duration) {
+func (h *histogram) Add(d time.Duration) {
 	d = max(d, 0)
 	shift := max(bits.Len64(uint64(d))-subBits-1, 0)
 	h.counts[shift<<subBits+int(d>>shift)]++
@@ -30,14 +29,14 @@ func (h *Histogram) Add(d time.Duration) {
 }
 
 // Count returns how many durations were recorded.
-func (h *Histogram) Count() uint64 { return h.total }
+func (h *histogram) Count() uint64 { return h.total }
 
 // Max returns the longest duration, exactly.
-func (h *Histogram) Max() time.Duration { return h.max }
+func (h *histogram) Max() time.Duration { return h.max }
 
 // Quantile returns the duration that the fraction q of those recorded do not exceed,
 // rounded up by at most 1/32. It is 0 for an empty histogram.
-func (h *Histogram) Quantile(q float64) time.Duration {
+func (h *histogram) Quantile(q float64) time.Duration {
 	rank := uint64(math.Ceil(q * float64(h.total)))
 	var seen uint64
 	for i, n := range &h.counts {

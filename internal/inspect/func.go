@@ -1,31 +1,21 @@
-package evloop
+// Package inspect looks at the running program: what a function is called, where a
+// goroutine is, and whether it has been there for too long.
+package inspect
 
 import (
-	"fmt"
 	"runtime"
 	"strings"
 )
 
-// Func identifies a callback. It is zero if there is none.
+// Func is a function's name and where it begins, as far as they are known.
 type Func struct {
-	// Name includes the package's path, as in "main.(*server).handle" or, for a
-	// function literal, "main.main.func1".
-	Name string `json:"name"`
-	// File and Line are where the function begins. They are zero if that is unknown.
-	File string `json:"file"`
-	Line int    `json:"line"`
+	Name string
+	File string
+	Line int
 }
 
-// String returns the name and the place, as in "main.poll (/src/main.go:12)".
-func (f Func) String() string {
-	if f.File == "" {
-		return f.Name
-	}
-	return fmt.Sprintf("%s (%s:%d)", f.Name, f.File, f.Line)
-}
-
-// funcAt describes the code at pc.
-func funcAt(pc uintptr) Func {
+// FuncAt describes the code at pc.
+func FuncAt(pc uintptr) Func {
 	fn := runtime.FuncForPC(pc)
 	if fn == nil {
 		return Func{}
@@ -62,13 +52,14 @@ func methodBehind(wrapper uintptr, name string) Func {
 	return Func{Name: name} // an interface's method, for one
 }
 
-// funcCache remembers funcAt. The size of the program bounds it.
-type funcCache map[uintptr]Func
+// FuncCache remembers FuncAt. The size of the program bounds it.
+type FuncCache map[uintptr]Func
 
-func (c funcCache) at(pc uintptr) Func {
+// At is FuncAt.
+func (c FuncCache) At(pc uintptr) Func {
 	fn, ok := c[pc]
 	if !ok {
-		fn = funcAt(pc)
+		fn = FuncAt(pc)
 		c[pc] = fn
 	}
 	return fn

@@ -1,4 +1,4 @@
-package histogram_test
+package meter
 
 import (
 	"math"
@@ -6,13 +6,11 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/evloop/evloop/internal/histogram"
 )
 
 func TestQuantilesMatchASortedList(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var h histogram.Histogram
+	var h histogram
 	all := []time.Duration{0, math.MaxInt64}
 	for len(all) < 1024 {
 		all = append(all, time.Duration(random.Int64()>>random.IntN(63)))
@@ -33,7 +31,7 @@ func TestQuantilesMatchASortedList(t *testing.T) {
 }
 
 func TestEmptyAndNegativeReadZero(t *testing.T) {
-	var h histogram.Histogram
+	var h histogram
 	for range 2 {
 		if h.Quantile(0.5) != 0 || h.Max() != 0 {
 			t.Errorf("with %d samples: median %v, max %v", h.Count(), h.Quantile(0.5), h.Max())

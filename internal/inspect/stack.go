@@ -1,0 +1,48 @@
+package inspect
+
+import (
+	"bytes"
+	"runtime"
+)
+
+const maxStackDump = 64 << 20
+
+// Goroutine is how a goroutine's stack begins in a dump, as in "goroutine 7 ".
+type Goroutine string
+
+// CurrentGoroutine returns the caller's goroutine. It takes microseconds.
+func CurrentGoroutine() Goroutine {
+	const prefix = "goroutine "
+	id, _, _ := bytes.Cut(header()[len(prefix):], []byte(" "))
+	return Goroutine(prefix + string(id) + " ")
+}
+
+// LockedToThread reports whether the caller's goroutine is locked to its thread. It
+// takes microseconds.
+func LockedToThread() bool { return bytes.Contains(header(), []byte("locked to thread")) }
+
+// header returns the first line of the caller's stack trace.
+func header() []byte {
+	var trace [128]byte
+	line, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte("\n"))
+	return line
+}
+
+// Stack returns the stack of another goroutine, or "". The runtime gives all or none, so
+// this stops the world.
+func (g Goroutine) Stack() string {
+	heading := string(g)
+	for size := 64 << 10; size <= maxStackDump; size *= 4 {
+		dump := make([]byte, size)
+		n := runtime.Stack(dump, true)
+		_, rest, found := bytes.Cut(dump[:n], []byte("\n\n"+heading))
+		stack, _, whole := bytes.Cut(rest, []byte("\n\n"))
+		if found && (whole || n < size) {
+			return heading + string(bytes.TrimSpace(stack))
+		}
+		if n < size {
+			break
+		}
+	}
+	return ""
+}

@@ -1,0 +1,175 @@
+// Package mailbox is the one door into a loop from other goroutines: the pending queue,
+// the holds that promise more, and the protocol by which the loop sleeps and is woken.
+package mailbox
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/evloop/evloop/internal/backoff"
+	"github.com/evloop/evloop/internal/meter"
+	"github.com/evloop/evloop/internal/queue"
+)
+
+// The reasons for which a post is refused.
+var (
+	ErrFull   = errors.New("mailbox is full")
+	ErrClosed = errors.New("mailbox is closed")
+)
+
+// Mailbox has many senders and one receiver. Senders add to the inbox; the receiver
+// swaps it with its batch and works through that without the lock, so an item may send.
+// A method is for any goroutine unless it says that it is the receiver's.
+type Mailbox[T any] struct {
+	batch      queue.FIFO[T]
+	batchPosts atomic.Int64 // posts in batch that have not begun
+	holdCount  atomic.Int64
+	filled     atomic.Bool // inbox is not empty
+	bell       chan struct{}
+	wakePoller func()
+	maxPosts   int
+	origin     time.Time // of the meter's times
+
+	_ cpu.CacheLinePad // senders write what follows
+
+	mu         backoff.Mutex
+	inbox      queue.FIFO[T]
+	inboxPosts int
+	postsTaken int // batchPosts at the last swap: a bound that spares senders the receiver's cache line
+	sleeper    sleeper
+	closed     bool
+	holds      queue.List[uintptr]
+
+	// The statistics share the lock, which is held anyway whenever they change.
+	meter  meter.Meter
+	counts Counts
+	taken  uint64
+
+	_ cpu.CacheLinePad
+}
+
+// Init prepares a mailbox that takes up to maxPosts posts at a time. It calls wakePoller,
+// from any goroutine, to end a sleep that began with BeginPoll.
+func (m *Mailbox[T]) Init(maxPosts int, wakePoller func()) {
+	m.maxPosts, m.wakePoller = maxPosts, wakePoller
+	m.bell = make(chan struct{}, 1)
+	m.origin = time.Now()
+}
+
+// Send queues an item that counts against no limit, even if the mailbox is closed.
+func (m *Mailbox[T]) Send(item T) {
+	m.mu.Lock()
+	m.pushAndUnlock(item)
+}
+
+// SendIfOpen is Send for an item that closing makes needless.
+func (m *Mailbox[T]) SendIfOpen(item T) {
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return
+	}
+	m.pushAndUnlock(item)
+}
+
+// Post queues an item that counts against the limit until the receiver calls BeginPost.
+func (m *Mailbox[T]) Post(item T) error {
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return ErrClosed
+	}
+	room := m.maxPosts - m.inboxPosts
+	if m.postsTaken >= room && m.batchPosts.Load() >= int64(room) {
+		m.mu.Unlock()
+		return ErrFull
+	}
+	m.inboxPosts++
+	m.pushAndUnlock(item)
+	return nil
+}
+
+// Hold records that the code at pc may still post, until release or Close.
+func (m *Mailbox[T]) Hold(pc uintptr) (release func()) {
+	hold := &queue.Node[uintptr]{Value: pc}
+	m.mu.Lock()
+	if !m.closed {
+		m.holds.PushBack(hold)
+		m.holdCount.Add(1)
+	}
+	m.mu.Unlock()
+	return func() {
+		m.mu.Lock()
+		if m.holds.Has(hold) {
+			m.holds.Remove(hold)
+			m.holdCount.Add(-1)
+		}
+		m.unlockAndWake()
+	}
+}
+
+// Held reports whether there is a hold. Holders post and then release, so ask this
+// before Waiting.
+func (m *Mailbox[T]) Held() bool { return m.holdCount.Load() > 0 }
+
+// Close drops the holds and refuses posts from now on. What is queued stays.
+func (m *Mailbox[T]) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = true
+	for m.holds.Len() > 0 {
+		m.holds.Remove(m.holds.Front())
+	}
+	m.holdCount.Store(0)
+}
+
+// Waiting reports whether anything is queued. It is the receiver's.
+func (m *Mailbox[T]) Waiting() bool { return m.filled.Load() || m.batch.Len() > 0 }
+
+// Len returns how many items are queued. It is the receiver's.
+func (m *Mailbox[T]) Len() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.batch.Len() + m.inbox.Len()
+}
+
+// Contents returns the holds' code addresses and the queued items, oldest first. It is
+// the receiver's.
+func (m *Mailbox[T]) Contents() (holds []uintptr, items []T) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(m.holds.All()), slices.AppendSeq(slices.Collect(m.batch.All()), m.inbox.All())
+}
+
+// Take returns the receiver's batch, for it to pop from. If the last one is used up,
+// the inbox becomes the next, and counts are published.
+func (m *Mailbox[T]) Take(counts Counts) *queue.FIFO[T] {
+	if m.batch.Len() == 0 {
+		m.mu.Lock()
+		m.batch, m.inbox = m.inbox, m.batch
+		m.postsTaken, m.inboxPosts = m.inboxPosts, 0
+		m.batchPosts.Store(int64(m.postsTaken))
+		m.filled.Store(false)
+		m.taken += uint64(m.batch.Len())
+		m.counts = counts
+		m.mu.Unlock()
+	}
+	return &m.batch
+}
+
+// BeginPost gives up the place of a post that the receiver has popped.
+func (m *Mailbox[T]) BeginPost() { m.batchPosts.Add(-1) }
+
+func (m *Mailbox[T]) pushAndUnlock(item T) {
+	m.inbox.Push(item)
+	if m.inbox.Len() > 1 { // the first has woken the receiver
+		m.mu.Unlock()
+		return
+	}
+	m.filled.Store(true)
+	m.unlockAndWake()
+}

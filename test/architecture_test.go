@@ -1,0 +1,91 @@
+package test_test
+
+import (
+	"bytes"
+	"go/ast"
+	"go/build"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// coreFiles must build without the features. They meet them only in options.go.
+var coreFiles = []string{
+	"callback.go", "errors.go", "handle.go", "hooks.go", "loop.go", "loop_close.go", "phases.go",
+	"post.go", "request.go", "timers.go", "timers_heap.go", "tracer.go",
+}
+
+func isCore(file string) bool {
+	return slices.Contains(coreFiles, file) || strings.HasPrefix(file, "poll")
+}
+
+// rootSource is the root package, with its own names resolved. Imports are left
+// unresolved, which is quick and hides none of those.
+type rootSource struct {
+	positions *token.FileSet
+	pkg       *types.Package
+	uses      map[*ast.Ident]types.Object
+}
+
+func loadRoot(t *testing.T) rootSource {
+	t.Helper()
+	dir, err := build.ImportDir("..", 0)
+	must(t, err)
+	root := rootSource{positions: token.NewFileSet(), uses: make(map[*ast.Ident]types.Object)}
+	var files []*ast.File
+	for _, name := range dir.GoFiles {
+		file, err := parser.ParseFile(root.positions, filepath.Join("..", name), nil, parser.SkipObjectResolution)
+		must(t, err)
+		files = append(files, file)
+	}
+	config := types.Config{Error: func(error) {}}
+	root.pkg, _ = config.Check("evloop", root.positions, files, &types.Info{Uses: root.uses})
+	return root
+}
+
+func (r rootSource) fileOf(pos token.Pos) string {
+	return filepath.Base(r.positions.Position(pos).Filename)
+}
+
+func TestCoreNamesNoFeature(t *testing.T) {
+	root := loadRoot(t)
+	features := fieldsOf(root, "features")
+	checked := 0
+	for name, object := range root.uses {
+		if !isCore(root.fileOf(name.Pos())) || object.Pkg() != root.pkg {
+			continue
+		}
+		checked++
+		home := root.fileOf(object.Pos())
+		if !isCore(home) && home != "options.go" || features[object] {
+			t.Errorf("%v: the core names %s, of %s", root.positions.Position(name.Pos()), name, home)
+		}
+	}
+	if checked == 0 {
+		t.Error("no name was resolved")
+	}
+}
+
+// fieldsOf returns the fields that the root's struct called name declares.
+func fieldsOf(root rootSource, name string) map[types.Object]bool {
+	fields := make(map[types.Object]bool)
+	for field := range root.pkg.Scope().Lookup(name).Type().Underlying().(*types.Struct).Fields() {
+		fields[field] = true
+	}
+	return fields
+}
+
+func TestModelRunsTheSamePollerAsMacOS(t *testing.T) {
+	darwin, err := os.ReadFile("../poll_darwin.go")
+	must(t, err)
+	model, err := os.ReadFile("../poll_model.go")
+	must(t, err)
+	if !bytes.HasSuffix(model, darwin) {
+		t.Error("poll_model.go is out of date: run go generate")
+	}
+}
