@@ -20,7 +20,9 @@ type Stats struct {
 
 	// Idle is the time spent asleep with nothing to do, and Busy is the rest of the
 	// time spent in runs. They include a sleep or a stall that is in progress, and
-	// are real time even if the loop's is virtual.
+	// are real time even if the loop's is virtual. Until the first call of Stats, a
+	// loop that has slept thousands of times in a row for mere microseconds times only
+	// a sample of those sleeps, and the pause that ends such a run may be left out.
 	Idle time.Duration `json:"idleNs"`
 	Busy time.Duration `json:"busyNs"`
 	// Lag is zero unless [Options.MeasureLag] is set.

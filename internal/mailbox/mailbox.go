@@ -30,9 +30,6 @@ type Mailbox[T any] struct {
 	holdCount  atomic.Int64
 	filled     atomic.Bool // inbox is not empty
 	bell       chan struct{}
-	wakePoller func()
-	maxPosts   int
-	origin     time.Time // of the meter's times
 
 	_ cpu.CacheLinePad // senders write what follows
 
@@ -42,6 +39,8 @@ type Mailbox[T any] struct {
 	postsTaken int // batchPosts at the last swap: a bound that spares senders the receiver's cache line
 	sleeper    sleeper
 	closed     bool
+	maxPosts   int
+	wakePoller func()
 	holds      queue.List[uintptr]
 
 	// The statistics share the lock, which is held anyway whenever they change.
@@ -57,7 +56,7 @@ type Mailbox[T any] struct {
 func (m *Mailbox[T]) Init(maxPosts int, wakePoller func()) {
 	m.maxPosts, m.wakePoller = maxPosts, wakePoller
 	m.bell = make(chan struct{}, 1)
-	m.origin = time.Now()
+	m.meter.Init(time.Now())
 }
 
 // Send queues an item that counts against no limit, even if the mailbox is closed.

@@ -1,7 +1,5 @@
 package mailbox
 
-import "github.com/evloop/evloop/internal/meter"
-
 // sleeper says where the receiver sleeps, and so how to wake it.
 type sleeper uint8
 
@@ -48,9 +46,7 @@ func (m *Mailbox[T]) beginSleep(where sleeper, idle func() bool, counts Counts) 
 		return false
 	}
 	m.sleeper, m.counts = where, counts
-	if m.meter.Activity() == meter.Busy {
-		m.meter.Switch(meter.Idle, m.now())
-	}
+	m.meter.BeginSleep()
 	m.mu.Unlock()
 	return true
 }
@@ -73,7 +69,5 @@ func (m *Mailbox[T]) unlockAndWake() {
 // markAwake ends the idle time at once: a wait for a processor counts as busy.
 func (m *Mailbox[T]) markAwake() {
 	m.sleeper = awake
-	if m.meter.Activity() == meter.Idle {
-		m.meter.Switch(meter.Busy, m.now())
-	}
+	m.meter.EndSleep()
 }

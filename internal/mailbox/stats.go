@@ -29,7 +29,7 @@ func (m *Mailbox[T]) Stats() Stats {
 	defer m.mu.Unlock()
 	return Stats{
 		Counts:  m.counts,
-		Reading: m.meter.Read(m.now()),
+		Reading: m.meter.Read(m.sleeper != awake),
 		Taken:   m.taken,
 		Holds:   m.holds.Len(),
 		Posts:   m.inboxPosts + int(m.batchPosts.Load()),
@@ -48,7 +48,7 @@ func (m *Mailbox[T]) Publish(counts Counts) {
 func (m *Mailbox[T]) SetActivity(next meter.Activity, counts Counts) {
 	m.mu.Lock()
 	m.counts = counts
-	m.meter.Switch(next, m.now())
+	m.meter.Switch(next)
 	m.mu.Unlock()
 }
 
@@ -59,7 +59,7 @@ func (m *Mailbox[T]) MeasureLag() { m.meter.MeasureLag() }
 func (m *Mailbox[T]) SampleLag(late time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.meter.SampleLag(late, m.now())
+	m.meter.SampleLag(late)
 }
 
 // ResetLag is [meter.Meter.ResetLag].
@@ -68,5 +68,3 @@ func (m *Mailbox[T]) ResetLag() {
 	defer m.mu.Unlock()
 	m.meter.ResetLag()
 }
-
-func (m *Mailbox[T]) now() time.Duration { return time.Since(m.origin) }

@@ -6,30 +6,97 @@ import (
 	"time"
 )
 
-func TestTotalsIncludeTheActivityInProgressAndLeaveOutStops(t *testing.T) {
-	var m Meter
-	m.Switch(Busy, 100)
-	m.Switch(Idle, 103)
-	m.Switch(Busy, 110)
-	m.Switch(Stopped, 111)
-	m.Switch(Busy, 500)
-	if got, want := m.Read(520), (Reading{Idle: 7, Busy: 24}); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
+// script plays a loop's sleeps to a meter, on a clock of its own.
+type script struct {
+	Meter
+	now   time.Duration
+	timed int
+}
+
+func newScript() *script {
+	s := new(script)
+	s.fakeNow = &s.now
+	s.Switch(Busy)
+	return s
+}
+
+func (s *script) cycles(n int, asleep, awake time.Duration) {
+	for range n {
+		s.BeginSleep()
+		if s.activity == idle {
+			s.timed++
+		}
+		s.now += asleep
+		s.EndSleep()
+		s.now += awake
 	}
 }
 
+func (s *script) wantTotals(t *testing.T, idle, busy, within time.Duration) {
+	t.Helper()
+	if got := s.Read(false); (got.Idle-idle).Abs() > within || (got.Busy-busy).Abs() > within {
+		t.Errorf("got %v idle and %v busy, want %v and %v", got.Idle, got.Busy, idle, busy)
+	}
+}
+
+func TestTotalsIncludeTheActivityInProgressAndLeaveOutStops(t *testing.T) {
+	s := newScript()
+	s.cycles(1, 7, 4)
+	s.Switch(Stopped)
+	s.cycles(1, 100, 100)
+	s.Switch(Busy)
+	s.now += 20
+	s.wantTotals(t, 7, 24, 0)
+}
+
+func TestRapidSleepsAreSampledAndStillAddUp(t *testing.T) {
+	const n = 1_000_000
+	s := newScript()
+	s.cycles(n, 300, 100)
+	if s.timed > n/20 {
+		t.Errorf("%d of %d sleeps were timed", s.timed, n)
+	}
+	s.wantTotals(t, 300*time.Millisecond, 100*time.Millisecond, untimedCycles*400)
+}
+
+func TestSleepsAreAllTimedOnceTheMeterWasRead(t *testing.T) {
+	s := newScript()
+	s.Read(false)
+	s.cycles(10_000, 300, 100)
+	s.cycles(1, 0, time.Second)
+	s.cycles(1, 0, 0)
+	s.wantTotals(t, 3*time.Millisecond, time.Second+time.Millisecond, 0)
+}
+
+func TestSamplingEndsWhenSleepsSlowDown(t *testing.T) {
+	s := newScript()
+	s.cycles(10_000, 300, 100)
+	s.cycles(10_000, 3*time.Millisecond, time.Millisecond)
+	s.wantTotals(t, 30*time.Second, 10*time.Second, untimedCycles*3*time.Millisecond)
+}
+
+func TestFirstReadingShowsAStallThatBeganUntimed(t *testing.T) {
+	s := newScript()
+	for s.activity != untimed {
+		s.cycles(1, 1, 1)
+	}
+	s.cycles(1, 0, time.Second)
+	s.wantTotals(t, 0, time.Second, time.Millisecond)
+}
+
 func TestLagIsTimeAwakeBetweenPollsOrATimersLateness(t *testing.T) {
-	var m Meter
-	m.MeasureLag()
-	m.Switch(Idle, 0)
-	m.Switch(Busy, 1000)
-	m.SampleLag(0, 1005)
-	m.SampleLag(9, 1006)
-	if got, want := m.Read(1007).Lag, (Lag{Count: 2, P50: 5, P99: 9, Max: 9}); got != want {
+	s := newScript()
+	s.MeasureLag()
+	s.cycles(1, 1000, 5)
+	s.SampleLag(0)
+	s.now++
+	s.SampleLag(9)
+	if got, want := s.Read(false).Lag, (Lag{Count: 2, P50: 5, P99: 9, Max: 9}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	m.ResetLag()
-	if got, want := m.Read(1056).Lag, (Lag{Max: 50}); got != want {
+	s.ResetLag()
+	s.now += 50
+	if got, want := s.Read(false).Lag, (Lag{Max: 50}); got != want {
 		t.Errorf("a stall in progress gave %+v, want %+v", got, want)
 	}
 }

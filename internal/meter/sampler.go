@@ -32,3 +32,30 @@ func (s *Sampler) Sampled(now time.Duration) {
 	}
 	s.last = now
 }
+
+const (
+	sampleAfter   = 4096
+	untimedCycles = 64
+)
+
+// sleepSampler spares a loop that sleeps every microsecond, as between short jobs, two
+// clock reads that would be a seventh of its work, for as long as nobody reads the meter.
+type sleepSampler struct {
+	exact  bool // somebody does
+	streak int  // fast cycles of sleep and work in a row
+	skip   int  // cycles still to pass untimed
+	last   [activities]time.Duration
+}
+
+func (s *sleepSampler) cycle() time.Duration { return s.last[idle] + s.last[Busy] }
+
+// apportion ends an untimed stretch of length d, and divides it as the last timed cycle was.
+func (s *sleepSampler) apportion(d time.Duration) (asleep, awake time.Duration) {
+	s.skip = 0
+	if d > untimedCycles*fastOccasion { // there is no telling whether that was a sleep or a stall
+		s.streak = 0
+		return 0, 0
+	}
+	asleep = time.Duration(int64(d) * int64(s.last[idle]) / max(int64(s.cycle()), 1))
+	return asleep, d - asleep
+}
