@@ -74,7 +74,7 @@ func New(opts *Options) (*Loop, error) {
 	}
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
 	l.callbacks.guarded = l.opts.OnPanic != nil
-	l.pending.Init(l.opts.MaxPosts, l.poller.wake)
+	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: l.poller.wake})
 	l.observe()
 	if err := l.poller.open(); err != nil {
 		return nil, fmt.Errorf("evloop: %w", err)

@@ -2,11 +2,8 @@ package evloop
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"sync/atomic"
-
-	"github.com/evloop/evloop/internal/mailbox"
 )
 
 // A pendingItem is a post or a completion.
@@ -58,7 +55,7 @@ func (c *awaitedPost) run(l *Loop) {
 // exactly once, in its sender's order, at the latest inside [Loop.Close].
 func (l *Loop) Post(fn func()) error {
 	require(fn != nil, "Post", "callback")
-	return l.post(post(fn))
+	return l.pending.Post(post(fn))
 }
 
 // Call posts fn and waits for it to return. Any goroutine may call it except the
@@ -73,7 +70,7 @@ func (l *Loop) Call(ctx context.Context, fn func()) error {
 		return err
 	}
 	c := &awaitedPost{ctx: ctx, fn: fn, done: make(chan struct{})}
-	if err := l.post(c); err != nil {
+	if err := l.pending.Post(c); err != nil {
 		return err
 	}
 	select {
@@ -94,17 +91,6 @@ func (l *Loop) Hold() (release func()) {
 	var caller [1]uintptr
 	runtime.Callers(2, caller[:])
 	return l.pending.Hold(caller[0] - 1)
-}
-
-// post queues an item that calls BeginPost when it runs.
-func (l *Loop) post(item pendingItem) error {
-	switch err := l.pending.Post(item); {
-	case err == nil:
-		return nil
-	case errors.Is(err, mailbox.ErrFull):
-		return ErrQueueFull
-	}
-	return ErrClosed
 }
 
 // postUnlessClosing queues an item that Close makes needless, from any goroutine.

@@ -3,7 +3,6 @@
 package mailbox
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -15,32 +14,19 @@ import (
 	"github.com/evloop/evloop/internal/queue"
 )
 
-// The reasons for which a post is refused.
-var (
-	ErrFull   = errors.New("mailbox is full")
-	ErrClosed = errors.New("mailbox is closed")
-)
-
 // Mailbox has many senders and one receiver. Senders add to the inbox; the receiver
 // swaps it with its batch and works through that without the lock, so an item may send.
 // A method is for any goroutine unless it says that it is the receiver's.
 type Mailbox[T any] struct {
-	batch      queue.FIFO[T]
-	batchPosts atomic.Int64 // posts in batch that have not begun
-	holdCount  atomic.Int64
-	filled     atomic.Bool // inbox is not empty
-	bell       chan struct{}
-
-	_ cpu.CacheLinePad // senders write what follows
+	_ cpu.CacheLinePad // the senders' part comes first, since even a nil check reads the first line
 
 	mu         backoff.Mutex
 	inbox      queue.FIFO[T]
 	inboxPosts int
-	postsTaken int // batchPosts at the last swap: a bound that spares senders the receiver's cache line
+	postsTaken int // batchPosts when last read: a bound that spares senders the receiver's cache line
 	sleeper    sleeper
 	closed     bool
-	maxPosts   int
-	wakePoller func()
+	config     Config
 	holds      queue.List[uintptr]
 
 	// The statistics share the lock, which is held anyway whenever they change.
@@ -48,13 +34,25 @@ type Mailbox[T any] struct {
 	counts Counts
 	taken  uint64
 
-	_ cpu.CacheLinePad
+	_ cpu.CacheLinePad // the receiver writes what follows
+
+	batch      queue.FIFO[T]
+	batchPosts atomic.Int64 // posts in batch that have not begun
+	holdCount  atomic.Int64
+	filled     atomic.Bool // inbox is not empty
+	bell       chan struct{}
 }
 
-// Init prepares a mailbox that takes up to maxPosts posts at a time. It calls wakePoller,
-// from any goroutine, to end a sleep that began with BeginPoll.
-func (m *Mailbox[T]) Init(maxPosts int, wakePoller func()) {
-	m.maxPosts, m.wakePoller = maxPosts, wakePoller
+// Config is what a mailbox needs to know of its receiver.
+type Config struct {
+	MaxPosts           int
+	ErrFull, ErrClosed error  // what Post refuses with
+	WakePoller         func() // ends a sleep that began with BeginPoll, from any goroutine
+}
+
+// Init comes before any other method.
+func (m *Mailbox[T]) Init(config Config) {
+	m.config = config
 	m.bell = make(chan struct{}, 1)
 	m.meter.Init(time.Now())
 }
@@ -80,12 +78,15 @@ func (m *Mailbox[T]) Post(item T) error {
 	m.mu.Lock()
 	if m.closed {
 		m.mu.Unlock()
-		return ErrClosed
+		return m.config.ErrClosed
 	}
-	room := m.maxPosts - m.inboxPosts
-	if m.postsTaken >= room && m.batchPosts.Load() >= int64(room) {
+	room := m.config.MaxPosts - m.inboxPosts
+	if m.postsTaken >= room {
+		m.postsTaken = int(m.batchPosts.Load())
+	}
+	if m.postsTaken >= room {
 		m.mu.Unlock()
-		return ErrFull
+		return m.config.ErrFull
 	}
 	m.inboxPosts++
 	m.pushAndUnlock(item)

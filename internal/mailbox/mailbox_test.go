@@ -7,9 +7,11 @@ import (
 	"testing"
 )
 
+var errFull, errClosed = errors.New("full"), errors.New("closed")
+
 func newMailbox(maxPosts int, wakePoller func()) *Mailbox[int] {
 	m := new(Mailbox[int])
-	m.Init(maxPosts, wakePoller)
+	m.Init(Config{maxPosts, errFull, errClosed, wakePoller})
 	return m
 }
 
@@ -26,7 +28,7 @@ func TestPostsCountAgainstTheLimitUntilTheyBegin(t *testing.T) {
 	wantPost(t, m, 2, nil)
 	m.Send(3)
 	batch := m.Take(Counts{})
-	wantPost(t, m, 4, ErrFull)
+	wantPost(t, m, 4, errFull)
 	batch.Pop()
 	m.BeginPost()
 	wantPost(t, m, 5, nil)
@@ -45,7 +47,7 @@ func TestClosingDropsHoldsAndLetsOnlySendIn(t *testing.T) {
 	m.Close()
 	release()
 	m.Hold(2)
-	wantPost(t, m, 2, ErrClosed)
+	wantPost(t, m, 2, errClosed)
 	m.SendIfOpen(3)
 	m.Send(4)
 	if holds, items := m.Contents(); m.Held() || len(holds) > 0 || !slices.Equal(items, []int{1, 4}) {

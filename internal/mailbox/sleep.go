@@ -62,7 +62,7 @@ func (m *Mailbox[T]) unlockAndWake() {
 	case onBell:
 		m.bell <- struct{}{}
 	case inPoller:
-		m.wakePoller()
+		m.config.WakePoller()
 	}
 }
 
