@@ -25,7 +25,7 @@ type Endpoint interface {
 	Start(Notifier)
 	// Want replaces the events that the owner waits for. It returns those for which the
 	// descriptor beneath, if there is one, must be polled. An endpoint without one
-	// notifies instead: at least once after each Want, and after each call that found
-	// it not ready, as soon as a wanted event holds.
+	// notifies instead, as soon as a wanted event holds. Once is enough: the owner calls
+	// Want again when it has dealt with the news.
 	Want(Events) (poll Events)
 }

@@ -1,0 +1,129 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/sys"
+)
+
+// A Listener is where connections come from. It is Readable while it has some.
+type Listener interface {
+	Endpoint
+	Addr() net.Addr
+	// Number returns the descriptor to poll, if there is one.
+	Number() (fd int, ok bool)
+	// Accept returns the next connection, or ErrAgain.
+	Accept() (Connection, error)
+	// Close stops listening. It is not orderly if the loop is failing or being closed.
+	// If it returns false, the notifier gets Closed when it has finished.
+	Close(orderly bool) (done bool)
+}
+
+// socketListener is a listening socket that the loop polls.
+type socketListener struct {
+	fd       int
+	addr     net.Addr
+	original net.Listener // of a Unix socket, kept because closing it removes the path
+	tuned    bool         // connections inherit their socket options
+
+	// With a wildcard address each connection has a local address of its own. This is
+	// the latest, which the next is likely to share.
+	lastIP    netip.Addr
+	lastLocal net.Addr
+}
+
+// Listen listens as package net does.
+func Listen(network, address string) (Listener, error) {
+	if err := CheckNetwork(network); err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // its sockets do not pass their options on
+	if network != "unix" {
+		config.Control = func(_, _ string, c syscall.RawConn) error {
+			return c.Control(func(fd uintptr) { sys.Tune(int(fd)) })
+		}
+	}
+	socket, err := config.Listen(context.Background(), network, address)
+	if err != nil {
+		return nil, err
+	}
+	ln, err := fromListener(socket, sys.InheritsOptions)
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	return ln, nil
+}
+
+// FromListener takes over socket. On failure it is left as it was.
+func FromListener(socket net.Listener) (Listener, error) { return fromListener(socket, false) }
+
+func fromListener(socket net.Listener, tuned bool) (Listener, error) {
+	fd, err := duplicate(socket, socket.Addr())
+	if err != nil {
+		return nil, err
+	}
+	ln := &socketListener{fd: fd, addr: socket.Addr(), tuned: tuned}
+	if socketKind(ln.addr) == TCP {
+		_ = socket.Close() // the socket lives on in fd
+	} else {
+		ln.original = socket
+	}
+	return ln, nil
+}
+
+func (*socketListener) Start(Notifier)               {}
+func (*socketListener) Want(events Events) Events    { return events }
+func (ln *socketListener) Addr() net.Addr            { return ln.addr }
+func (ln *socketListener) Number() (fd int, ok bool) { return ln.fd, true }
+
+func (ln *socketListener) Accept() (Connection, error) {
+	fd, peer, err := sys.Accept(ln.fd)
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrAgain) || errors.Is(err, unix.ECONNABORTED) || errors.Is(err, unix.EINTR):
+		return Connection{}, ErrAgain // if more are waiting, the poller says so again
+	default:
+		return Connection{}, os.NewSyscallError("accept", err)
+	}
+	c := Connection{FD: NewFD(fd, socketKind(ln.addr)), Local: ln.addr}
+	tcp, ok := ln.addr.(*net.TCPAddr)
+	if !ok {
+		c.Remote = &net.UnixAddr{Net: "unix", Name: sys.PeerPath(fd)}
+		return c, nil
+	}
+	if !ln.tuned {
+		sys.Tune(fd)
+	}
+	if tcp.IP.IsUnspecified() {
+		c.Local = ln.localAddr(sys.LocalIP(fd), uint16(tcp.Port))
+	}
+	if peer.Addr().Zone() == "" && peer.Port() != 0 {
+		c.FD.peerIP, c.FD.peerPort = peer.Addr().As16(), peer.Port()
+	} else {
+		c.Remote = net.TCPAddrFromAddrPort(peer)
+	}
+	return c, nil
+}
+
+func (ln *socketListener) localAddr(ip netip.Addr, port uint16) net.Addr {
+	if ln.lastLocal == nil || ip != ln.lastIP {
+		ln.lastIP, ln.lastLocal = ip, net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, port))
+	}
+	return ln.lastLocal
+}
+
+func (ln *socketListener) Close(bool) (done bool) {
+	_ = unix.Close(ln.fd) // a listening socket has no error to report
+	if ln.original != nil {
+		_ = ln.original.Close() // its first owner may have closed it too
+	}
+	return true
+}
