@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/evloop/evloop/internal/portshare"
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // portSet is a group's shared ports.
@@ -22,12 +20,6 @@ type portSet struct {
 	ports []*sharedPort
 }
 
-// portKey is what loops must agree on to share a port: an address, or a listener.
-type portKey struct {
-	network, address string
-	socket           net.Listener
-}
-
 // join returns a listener on l for the port called key. The first to ask opens it.
 func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listener, error) {
 	set.mu.Lock()
@@ -36,13 +28,8 @@ func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listene
 	if err != nil {
 		return nil, err
 	}
-	source := &portSource{set: set, open: true}
-	ln := l.newListener(source, p.acceptor.addr, onAccept)
-	ln.tuned = p.acceptor.tuned
-	l.registry.add(ln)
-	ln.setActive(true)
-	source.listener = ln
-	source.worker = p.Join(func() { l.postUnlessClosing(source) })
+	source := &portSource{set: set, port: p, loop: l}
+	ln := l.newListener(source, onAccept)
 	p.sources = append(p.sources, source)
 	return ln, nil
 }
@@ -73,22 +60,17 @@ func (set *portSet) remove(match func(*portSource) bool) {
 }
 
 func sourcesOf(l *Loop) func(*portSource) bool {
-	return func(s *portSource) bool { return s.listener.loop == l }
+	return func(s *portSource) bool { return s.loop == l }
 }
 
 // A sharedPort has one socket, and a small loop of its own whose listener accepts for
 // the group's loops.
 type sharedPort struct {
-	*portshare.Port[accepted]
+	*portshare.Port[transport.Connection]
 	key      portKey
 	acceptor *Listener
 	stop     func()        // ends the acceptor's loop and waits for it
 	sources  []*portSource // under the set's lock
-}
-
-type accepted struct {
-	fd   int
-	peer netip.AddrPort
 }
 
 // start opens the socket, and accepts once open is closed.
@@ -97,16 +79,11 @@ func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	unused := func(*Stream) {}
-	if p.key.socket != nil {
-		p.acceptor, err = l.Serve(p.key.socket, unused)
-	} else {
-		p.acceptor, err = l.Listen(p.key.network, p.key.address, unused)
-	}
+	p.acceptor, err = l.listen(p.key, func(*Stream) {})
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
-	p.Port = portshare.New[accepted](func() { l.postUnlessClosing(step(p.acceptor.updateInterest)) })
+	p.Port = portshare.New[transport.Connection](func() { l.postUnlessClosing(step(p.acceptor.updateInterest)) })
 	p.acceptor.shared = p.Port
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -116,7 +93,7 @@ func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
 		case <-ctx.Done():
 		}
 		if err := l.Run(ctx); ctx.Err() == nil {
-			l.logger().Error("evloop: a shared port stopped accepting", "listener", p.acceptor.addr, "error", err)
+			l.logger().Error("evloop: a shared port stopped accepting", "listener", p.acceptor.Addr(), "error", err)
 		}
 		_ = l.Close() // it has no output to lose
 	})
@@ -139,48 +116,49 @@ func (p *sharedPort) remove(match func(*portSource) bool) {
 	}
 	p.stop()
 	for _, c := range p.Close() {
-		sys.ResetOnClose(c.fd)  // as for the clients still in the kernel's queue
-		_ = syscall.Close(c.fd) // never used
+		c.Discard(true) // as for the clients still in the kernel's queue
 	}
 }
 
-// portSource is the acceptSource of one loop's listener on a shared port.
+// portSource is the transport.Listener of one loop on a shared port.
 type portSource struct {
-	set      *portSet
-	worker   *portshare.Worker[accepted]
-	listener *Listener
-	open     bool // as the worker was last told, which spares the port's lock
+	set    *portSet
+	port   *sharedPort
+	loop   *Loop
+	worker *portshare.Worker[transport.Connection]
+	open   bool // as the worker was last told, which spares the port's lock
 }
 
-// run is the source's readiness event.
-func (s *portSource) run(l *Loop) {
-	defer s.worker.EndTurn() // also if onAccept's panic leaves the run
-	if l.isOpen() {
-		s.listener.ready(Readable)
-	}
+func (s *portSource) Start(n transport.Notifier) {
+	s.worker, s.open = s.port.Join(func() { n.Notify(transport.Readable) }), true
 }
 
-func (s *portSource) accept() (fd int, peer netip.AddrPort, err error) {
-	c, ok := s.worker.Take()
-	if !ok {
-		return -1, peer, syscall.EAGAIN
-	}
-	return c.fd, c.peer, nil
-}
-
-func (s *portSource) setOpen(open bool) error {
-	if open != s.open {
+func (s *portSource) Want(events transport.Events) transport.Events {
+	if open := events != 0; open != s.open {
 		s.open = open
 		s.worker.SetOpen(open)
 	}
-	return nil
+	s.worker.EndTurn()
+	return 0
 }
 
-// close leaves the port, unless the listener was aborted. Then the port stays open, and
+func (s *portSource) Addr() net.Addr            { return s.port.acceptor.Addr() }
+func (s *portSource) Number() (fd int, ok bool) { return -1, false }
+
+func (s *portSource) Accept() (transport.Connection, error) {
+	c, ok := s.worker.Take()
+	if !ok {
+		return c, transport.ErrAgain
+	}
+	return c, nil
+}
+
+// Close leaves the port, unless the listener was aborted. Then the port stays open, and
 // clients wait, until the group has replaced the loop or decided not to.
-func (s *portSource) close(orderly bool) {
-	_ = s.setOpen(false) // it never fails
+func (s *portSource) Close(orderly bool) (done bool) {
+	s.Want(0)
 	if orderly {
 		s.set.remove(func(other *portSource) bool { return other == s })
 	}
+	return true
 }

@@ -85,10 +85,15 @@ func (l *Loop) beginShutdown(grace time.Duration) {
 func (l *Loop) checkShutdown() {
 	s := &l.shutdown
 	l.flush()
-	if s.grace.active && (l.draining() || l.closeConnections()) {
+	if s.grace.active && l.draining() {
 		return
 	}
-	l.endLingering()
+	if s.grace.active && l.closeConnections() {
+		return
+	}
+	for _, stream := range l.allStreams() {
+		stream.endLingering()
+	}
 	l.failRun(l.unfinishedWork())
 	s.grace.Stop()
 	s.watch.Stop()
@@ -112,30 +117,15 @@ func (l *Loop) draining() bool {
 	return len(s.awaiting) > 0
 }
 
-// closeConnections closes the TCP streams that were not worth waiting for, and reports
-// whether there were any. An abort would destroy the output that the kernel still has.
-func (l *Loop) closeConnections() bool {
-	open := l.streamsThat(func(s *Stream) bool { return s.is(isTCP) && !s.is(closing) })
-	for _, s := range open {
-		s.closeWith(nil)
-	}
-	return len(open) > 0
-}
-
-// endLingering finishes the streams that only wait for their peer's end, which is no loss.
-func (l *Loop) endLingering() {
-	for _, s := range l.streamsThat(func(s *Stream) bool { return s.is(closing) && s.is(writeEnded) && s.unacked() == 0 }) {
-		s.release(s.closeCause())
-	}
-}
-
-func (l *Loop) streamsThat(match func(*Stream) bool) (found []*Stream) {
-	for r := range l.resources() {
-		if s, ok := r.(*Stream); ok && match(s) {
-			found = append(found, s)
+// closeConnections closes the connections that were not worth waiting for, and reports
+// whether there were any.
+func (l *Loop) closeConnections() (closed bool) {
+	for _, s := range l.allStreams() {
+		if s.closeForShutdown() {
+			closed = true
 		}
 	}
-	return found
+	return closed
 }
 
 func awaited(d drainer) bool { return !d.base().closed && !d.base().unref && d.unfinished() }

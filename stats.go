@@ -120,7 +120,7 @@ func (l *Loop) Stats() Stats {
 		Handles: l.handles.Snapshot(), Holds: m.Holds,
 		Requests: m.Requests, GoCalls: int(l.jobs.goroutines.Load()),
 		Posts: m.Posts, Completions: m.Others, Immediates: m.Immediates,
-		Buffered: l.streams.backlog.Load(),
+		Buffered: l.streams.buffered.Load(),
 		Pool:     l.opts.Pool.stats(),
 	}
 }

@@ -1,17 +1,19 @@
 package evloop
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net"
-	"net/netip"
 	"os"
+	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/buffer"
+	"github.com/evloop/evloop/internal/outq"
 	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // Stream is a TCP, TLS or Unix connection, a pipe, or a standard stream. It is
@@ -21,141 +23,123 @@ import (
 // An idle stream holds no buffer and no goroutine.
 type Stream struct {
 	handle
-	fd    int32
-	state streamState
+	transport transport.Transport
+	fd        transport.FD // at the bottom of the transport, if it has a descriptor to poll
+
+	// Only stream_read.go writes these.
+	reading      readState
+	paused       bool
+	throttled    bool // no input while the backlog is above high water
+	delivering   bool // OnData is running
+	redelivering bool // a delivery of kept input is in the pending queue
+
+	// Only stream_write.go writes these.
+	writing writeState
+	flow    flowState
+
+	// Only stream_close.go writes this.
+	life lifeState
 
 	onData func([]byte) int
 	onEnd  func([]byte)
-	in     *buffer.Block // received, and not yet consumed
-	out    buffer.Queue  // written, and not yet with the kernel
+	in     *buffer.Block    // received, and not yet consumed
+	out    outq.Queue[mark] // written, and not yet with the kernel
 
-	// The addresses of an accepted TCP stream, in less room than a net.Addr takes.
-	listener *Listener
-	peer     netip.AddrPort
-	localIP  *netip.Addr // nil unless the listener has a wildcard address
-
-	more *streamExtras // see extras
+	origin *origin       // nil for a pipe
+	more   *streamExtras // see extras
 }
 
-// streamState is a set of flags. They share a word because a server may hold a
-// million streams.
-type streamState uint32
+// An origin is where a connection came from. Accepted TCP streams share theirs.
+type origin struct {
+	listener      *Listener // nil unless it was accepted
+	local, remote net.Addr  // remote is nil if the descriptor has it
+}
+
+// streamExtras is the state that a plain stream with a prompt peer never needs.
+type streamExtras struct {
+	observers []streamObserver
+	source    *pipe // the pipe that reads this stream
+	sink      *pipe // the pipe that writes it
+	timeouts  *timeouts
+	backlog   *backlog
+	linger    *linger
+	shortage  *shortage
+
+	readErr    error  // takes the place of the end of input
+	closeCause error  // what OnClose gets, unless something else goes wrong
+	markWaits  Events // what the mark at the front of the queue is waiting for
+	unread     bool   // OnData only stands in for the application's
+}
+
+// A streamObserver follows a stream without taking the application's callbacks.
+type streamObserver interface {
+	// streamChanged runs no callback.
+	streamChanged(s *Stream, event streamEvent)
+}
+
+type streamEvent uint8
 
 const (
-	isSocket streamState = 1 << iota
-	isTCP
-	isTLS
-	offLoop   // the descriptor may block, so a blockingIO stands in for it
-	throttles // no input while the backlog is above high water
-
-	paused
-	delivering // OnData is running
-	redeliver  // a delivery of kept input is in the pending queue
-	sawEnd     // the kernel has no more input
-	readEnded  // and the application knows
-
-	hasWritten
-	gathering  // in the loop's list of streams to flush
-	blocked    // waiting for the kernel to take more
-	writeShut  // no more writes are accepted
-	writeEnded // and the peer has been told
-	endCounted // and the kernel counts that as a byte to deliver
-
-	sendingFile // more.files is not done with, and writes wait behind it
-	fileBlocked // sendfile is waiting for the kernel to take more
-	shutDue     // writeShut, once the files are sent
-
-	closing  // Close was called
-	cutShort // its end must not look orderly
+	streamDrained streamEvent = iota // the backlog fell below high water
+	streamClosing                    // Close has begun, or the stream was aborted
+	streamClosed                     // the close callback has just run
 )
-
-// is reports whether any of the flags is set.
-func (s *Stream) is(flags streamState) bool { return s.state&flags != 0 }
-
-// streamExtras is the state that a plain, accepted stream never needs.
-type streamExtras struct {
-	local, remote net.Addr
-	tls           *tlsLayer
-	blocking      *blockingIO
-	readErr       error // takes the place of the end of input
-
-	sent       int64 // counts from when the extras were made
-	flushes    flushQueue
-	files      *fileQueue
-	delivery   deliveryRequest
-	source     *pipe // the pipe that reads this stream
-	sink       *pipe // the pipe that writes it
-	idle       *idleTimeout
-	linger     *linger
-	shortage   *shortage
-	closeCause error
-	onRelease  func(cause error) // tells the stream's maker, while the descriptor is still open
-	follower   streamFollower
-}
-
-// A streamFollower waits on a stream without taking the application's callbacks.
-type streamFollower interface {
-	// changed is called when the backlog falls below high water, and on closing.
-	// It runs no callback.
-	changed()
-}
-
-func (s *Stream) tellFollower() {
-	if s.more != nil && s.more.follower != nil {
-		s.more.follower.changed()
-	}
-}
-
-func (s *Stream) extras() *streamExtras {
-	if s.more == nil {
-		s.more = new(streamExtras)
-	}
-	return s.more
-}
 
 // streamShared is what all the streams of a loop share.
 type streamShared struct {
-	backlog atomic.Int64 // the sum of Buffered; only the loop writes it
-	blocks  buffer.Pool
-	read    []byte // lent to each stream in turn
-	plain   []byte // likewise, for what TLS decrypts
-	trash   []byte // for input to discard: a callback can close a stream while read is lent
-	vec     [sys.MaxVec][]byte
-	relay   sharedRelay //nolint:unused // on macOS
-	ports   *portSet    // nil unless the loop is in a group
+	buffered atomic.Int64 // the sum of Buffered; only the loop writes it
+	blocks   buffer.Pool
+	read     []byte    // lent to each stream in turn
+	spare    []byte    // for reads that no callback sees, since one may have the other
+	flushes  sync.Pool // of *flushMark
+	vec      [sys.MaxVec][]byte
+	tls      transport.TLSBuffers
+	relay    transport.Relay
+	ports    *portSet // nil unless the loop is in a group
 }
 
-// newStream takes ownership of fd, which is non-blocking.
-func (l *Loop) newStream(fd int, state streamState) *Stream {
-	s := &Stream{handle: handle{loop: l}, fd: int32(fd), state: state}
-	l.claim(fd, s)
+// newStream takes ownership of c. A nil from is made from c's addresses.
+func (l *Loop) newStream(c transport.Connection, from *origin) *Stream {
+	if from == nil && c.Local != nil {
+		from = &origin{local: c.Local, remote: c.Remote}
+	}
+	s := &Stream{handle: handle{loop: l}, transport: c.Other, fd: c.FD, origin: from}
+	if c.Other == nil {
+		s.transport = &s.fd
+	} else {
+		c.Other.Start(l.newNotifier(s))
+	}
+	if fd, ok := s.fd.Number(); ok {
+		l.claim(fd, s)
+	} else {
+		l.registry.add(s)
+	}
+	if c.Lacks&transport.Readable != 0 {
+		s.openWriteOnly()
+	}
+	if c.Lacks&transport.Writable != 0 {
+		s.openReadOnly()
+	}
 	return s
 }
 
 // LocalAddr returns this end's address, also after closing. It is nil for a pipe.
 func (s *Stream) LocalAddr() net.Addr {
-	switch {
-	case s.more != nil && s.more.local != nil:
-		return s.more.local
-	case s.localIP != nil:
-		return net.TCPAddrFromAddrPort(netip.AddrPortFrom(*s.localIP, s.listener.port))
-	case s.listener != nil:
-		return s.listener.addr
+	if s.origin == nil {
+		return nil
 	}
-	return nil
+	return s.origin.local
 }
 
 // RemoteAddr returns the peer's address, also after closing. It is nil for a pipe.
 func (s *Stream) RemoteAddr() net.Addr {
-	switch {
-	case s.more != nil && s.more.remote != nil:
-		return s.more.remote
-	case s.peer.IsValid():
-		return net.TCPAddrFromAddrPort(s.peer)
-	case s.listener != nil:
-		return &net.UnixAddr{Net: "unix"}
+	if peer := s.fd.Peer(); peer.IsValid() {
+		return net.TCPAddrFromAddrPort(peer)
 	}
-	return nil
+	if s.origin == nil {
+		return nil
+	}
+	return s.origin.remote
 }
 
 // Control calls fn with the stream's descriptor, to get or set socket options, and
@@ -165,109 +149,95 @@ func (s *Stream) Control(fn func(fd int) error) error {
 	if s.closed {
 		return ErrClosed
 	}
-	return fn(int(s.fd))
+	return s.transport.Control(fn)
 }
 
-// idleTimeout is pushed back by all progress.
-type idleTimeout struct {
-	timer   *Timer
-	after   time.Duration
-	unacked int // when the timer last fired
+func (s *Stream) extras() *streamExtras {
+	if s.more == nil {
+		s.more = new(streamExtras)
+	}
+	return s.more
 }
 
-// SetIdleTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has made no
-// progress in either direction for d. Zero or less switches that off. A peer that
-// stops with output still in the kernel may take up to twice d to be noticed.
-func (s *Stream) SetIdleTimeout(d time.Duration) {
-	if d <= 0 || s.closed {
-		s.stopIdleTimeout()
-	} else {
-		x := s.extras()
-		if x.idle == nil {
-			x.idle = &idleTimeout{timer: s.loop.newInternalTimer(internalTimer, s.checkIdle)}
+func (s *Stream) observe(o streamObserver) {
+	x := s.extras()
+	x.observers = append(x.observers, o)
+}
+
+// observerOf returns s's observer of type T, if it has one.
+func observerOf[T streamObserver](s *Stream) (found T, ok bool) {
+	for _, o := range s.extras().observers {
+		if found, ok = o.(T); ok {
+			break
 		}
-		x.idle.after = d
-		s.progress()
 	}
-	s.updateActive()
+	return found, ok
 }
 
-func (s *Stream) stopIdleTimeout() {
-	if s.more != nil && s.more.idle != nil {
-		s.more.idle.timer.Stop()
-		s.more.idle = nil
-	}
-}
-
-func (s *Stream) progress() {
+func (s *Stream) tellObservers(event streamEvent) {
 	if s.more != nil {
-		s.more.progress()
+		for _, o := range s.more.observers {
+			o.streamChanged(s, event)
+		}
 	}
 }
 
-func (x *streamExtras) progress() {
-	if x.shortage.progress(); x.idle != nil {
-		x.idle.timer.Reset(x.idle.after)
-	}
+// carrier returns the transport as it is now.
+func (s *Stream) carrier() transport.Transport { return s.transport }
+
+// isBare reports whether the transport is the descriptor itself.
+func (s *Stream) isBare() bool {
+	_, ok := s.transport.(*transport.FD)
+	return ok
 }
 
-func (s *Stream) checkIdle() {
-	// A slow peer can take megabytes from the kernel before the loop hears of it.
-	idle := s.more.idle
-	if n := s.unacked(); n > 0 && n != idle.unacked {
-		idle.unacked = n
-		s.progress()
-		return
-	}
-	s.abort(os.ErrDeadlineExceeded)
-}
-
-// unacked returns how many bytes the kernel has taken and not yet delivered.
-func (s *Stream) unacked() int {
-	if !s.is(isTCP) {
-		return 0
-	}
-	n := sys.Unacked(int(s.fd))
-	if s.is(endCounted) && n == 1 {
-		return 0 // only the end, whose acknowledgement peers delay
-	}
-	return n
-}
+// isBareSocket reports whether the kernel can be left to move the stream's bytes.
+func (s *Stream) isBareSocket() bool { return s.isBare() && s.fd.Kind() != transport.Pipe }
 
 func (s *Stream) ready(events Events) {
-	if events&Writable != 0 {
+	if events&Writable != 0 || s.flow == flowHeld && events&s.more.markWaits != 0 {
 		s.send(nil)
+		s.updateInterest()
 	}
 	if events&Readable != 0 && !s.closed {
 		s.receive()
 	}
 }
 
-// updateInterest tells the poller what the stream is waiting for.
+// updateInterest tells the transport, and the poller, what the stream is waiting for.
 func (s *Stream) updateInterest() {
 	if s.closed {
 		return
 	}
 	var want Events
-	if !s.is(sawEnd) && (s.is(closing) || s.wantsInput()) {
+	if s.reading == readOpen && (s.life == lifeClosing || s.wantsInput()) {
 		want = Readable
 	}
-	if s.is(blocked | fileBlocked) {
+	switch s.flow {
+	case flowBlocked:
 		want |= Writable
+	case flowHeld:
+		want |= s.more.markWaits
 	}
-	if s.more != nil {
-		want = s.more.shortage.allow(want)
-	}
-	if s.is(offLoop) {
-		s.more.blocking.setInterest(want)
-	} else if err := s.loop.setInterest(int(s.fd), want); err != nil {
-		s.abort(err)
+	want = Events(s.transport.Want(transport.Events(s.allowed(want))))
+	if fd, ok := s.fd.Number(); ok {
+		if err := s.loop.setInterest(fd, s.allowed(want)); err != nil {
+			s.abort(err)
+		}
 	}
 }
 
-// awaitBuffers stops polling one direction for a while. See shortage.
-func (s *Stream) awaitBuffers(direction Events) {
-	if s.closed {
+// allowed returns the part of want that no shortage has muted.
+func (s *Stream) allowed(want Events) Events {
+	if s.more == nil {
+		return want
+	}
+	return s.more.shortage.allow(want)
+}
+
+// postpone deals with an error that only means "not now". See shortage.
+func (s *Stream) postpone(direction Events, err error) {
+	if !transport.OutOfBuffers(err) || s.closed {
 		return
 	}
 	x := s.extras()
@@ -279,47 +249,50 @@ func (s *Stream) awaitBuffers(direction Events) {
 }
 
 func (s *Stream) updateActive() {
-	reading := s.onData != nil && !s.is(paused|readEnded)
-	timed := s.more != nil && s.more.idle != nil
-	s.setActive((reading || timed) && !s.is(closing) && !s.closed)
+	reading := s.onData != nil && !s.paused && s.reading != readEnded
+	s.setActive((reading || s.hasTimeout()) && s.life == lifeOpen)
 }
 
 func (s *Stream) site() site { return site{"stream", funcPC(s.onData)} }
 
 // unfinished makes a shutdown wait for connections, but not for pipes that have no backlog.
-func (s *Stream) unfinished() bool { return s.is(isSocket) }
+func (s *Stream) unfinished() bool { return s.transport.Kind() != transport.Pipe }
 
-// fail aborts the stream for a system call's error.
-func (s *Stream) fail(op string, err error) {
-	if x := s.more; x != nil && x.tls != nil && s.is(closing|sawEnd) && x.tls.onlyFarewellLeft() {
-		// TLS peers commonly leave without waiting for close_notify.
-		if n := s.out.Len(); s.is(closing) {
-			s.release(x.closeCause)
-		} else { // what the peer sent may still be waiting for OnData
-			s.dequeue(n)
-			s.noteSent(n)
-		}
-		return
+// describe names a transport's error as package net does.
+func (s *Stream) describe(op string, err error) error {
+	if errors.Is(err, transport.ErrFlooded) {
+		return fmt.Errorf("%w: %w", ErrBufferFull, err)
+	}
+	if late, ok := errors.AsType[transport.LateReset](err); ok {
+		err = late.Unwrap()
+	}
+	if _, bare := err.(syscall.Errno); !bare { //nolint:errorlint // one that is wrapped has its name
+		return err
 	}
 	err = os.NewSyscallError(op, err)
 	if local := s.LocalAddr(); local != nil {
-		err = &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: s.RemoteAddr(), Err: err}
+		return &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: s.RemoteAddr(), Err: err}
 	}
-	s.abort(err)
+	return err
 }
 
-// wouldBlock reports whether err only means "not now". See also outOfBuffers.
-func wouldBlock(err error) bool {
-	return err != nil && (errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS))
+// closeError returns what OnClose gets, as far as that is known.
+func (s *Stream) closeError() error {
+	if s.more == nil {
+		return nil
+	}
+	return s.more.closeCause
 }
 
-// invokeFor is invoke for a stream's callback, whose panic aborts the stream.
-func invokeFor[F any](s *Stream, fn F, run func()) {
-	s.loop.invoke(funcPC(fn), func() {
+// closedError returns why a stream that is closing can do no more.
+func (s *Stream) closedError() error { return cmp.Or(s.closeError(), ErrClosed) }
+
+// invoke is Loop.invoke for a stream's callback, whose panic aborts the stream.
+func (s *Stream) invoke(pc uintptr, run func()) {
+	s.loop.invoke(pc, func() {
 		defer s.abortOnPanic()
 		run()
 	})
-
 }
 
 // abortOnPanic must be deferred. It passes the panic on.

@@ -2,12 +2,21 @@ package evloop
 
 import (
 	"cmp"
+	"errors"
+	"io"
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/evloop/evloop/internal/transport"
+)
 
-	"github.com/evloop/evloop/internal/sys"
+type lifeState uint8
+
+const (
+	lifeOpen      lifeState = iota
+	lifeClosing             // Close was called: output is delivered and input discarded
+	lifeDelivered           // there is nothing left to wait for
+	lifeClosed              // the transport has been released
 )
 
 // Closing a socket that has unread input resets it, and the reset destroys output
@@ -32,64 +41,79 @@ type linger struct {
 // now on. If the peer takes nothing for [Options.CloseTimeout], the stream is aborted
 // with [os.ErrDeadlineExceeded]. It returns [ErrClosed] the second time.
 func (s *Stream) Close() error {
-	if s.is(closing) {
+	if s.life != lifeOpen {
 		return ErrClosed
 	}
 	s.closeWith(nil)
 	return nil
 }
 
+// Abort closes the stream now. Output that has not been sent is dropped, a TCP peer
+// sees a reset, and OnClose gets [ErrClosed].
+func (s *Stream) Abort() { s.reset(ErrClosed) }
+
+func (s *Stream) isReleased() bool       { return s.closed }
+func (s *Stream) hasCloseCallback() bool { return s.onClose != nil }
+
 // closeWith closes in an orderly way, and gives OnClose cause if nothing else goes wrong.
 func (s *Stream) closeWith(cause error) {
-	if s.is(closing) {
+	if s.life != lifeOpen {
 		return
 	}
-	s.state |= closing
+	if s.writing == writeFailed {
+		s.reset(s.closeError())
+		return
+	}
+	s.life = lifeClosing
 	s.dropInput()
 	s.updateActive()
 	if cause != nil {
 		s.extras().closeCause = cause
 	}
 	s.closePipes()
-	s.tellFollower()
-	if s.shutWrite(); s.is(blocked|sendingFile) && !s.closed {
+	s.tellObservers(streamClosing)
+	switch s.writing {
+	case writeOpen:
+		s.queueEnd()
+	case writeEnded:
+		s.finishClose()
+	}
+	if s.writing == writeEnding {
 		s.keepLingering()
 	}
 }
 
-func (s *Stream) dropInput() {
-	s.loop.streams.blocks.Free(s.in)
-	s.in = nil
+// closesAtOnce reports whether releasing a plain socket can stand for telling the peer
+// of the end and for lingering, which saves a short connection a system call.
+func (s *Stream) closesAtOnce() bool {
+	if s.life == lifeClosing && s.isBare() && s.isDelivered() && !s.closed {
+		s.life = lifeDelivered
+	}
+	return s.life >= lifeDelivered
 }
 
-// startLinger is called when the kernel has taken the last byte of a closing stream.
-func (s *Stream) startLinger() {
-	s.stopIdleTimeout()
-	if !s.is(isSocket) {
-		s.release(s.closeCause())
+// isDelivered reports whether a stream with an empty queue has nothing to linger for.
+func (s *Stream) isDelivered() bool {
+	switch {
+	case s.transport.Kind() == transport.Pipe:
+		return true
+	case s.isBare() && !s.fd.Used(): // no output to protect, but unread input would turn the end into a reset
+		return !s.readAndDiscard()
+	}
+	return s.reading != readOpen && s.transport.Outstanding(transport.Undelivered) == 0
+}
+
+// finishClose is called when the kernel has taken the last byte of a closing stream.
+func (s *Stream) finishClose() {
+	if s.closed {
 		return
 	}
-	var done bool
-	if s.is(hasWritten) {
-		done = s.is(sawEnd) && s.unacked() == 0
-	} else { // there is no output to protect, but unread input would turn the end into a reset
-		done = s.is(sawEnd) || !s.readAndDiscard()
-	}
-	switch {
-	case s.closed:
-	case done:
-		s.release(s.closeCause())
-	default:
-		s.tellEnd()
+	s.stopTimeouts()
+	if s.life == lifeDelivered || s.isDelivered() {
+		s.release(s.closeError(), false)
+	} else if !s.closed {
 		s.keepLingering()
 	}
-}
-
-func (s *Stream) closeCause() error {
-	if s.more == nil {
-		return nil
-	}
-	return s.more.closeCause
 }
 
 // keepLingering notes progress and schedules the next check.
@@ -104,28 +128,30 @@ func (s *Stream) keepLingering() {
 	s.updateInterest()
 }
 
-// readAndDiscard reports whether there was input.
+// readAndDiscard reports whether there was input. A failure aborts the stream.
 func (s *Stream) readAndDiscard() bool {
-	n, err := s.readTrash()
-	if n == 0 {
-		s.noteRead(n, err)
+	if s.reading != readOpen {
+		return false
 	}
-	return n > 0
-}
-
-func (s *Stream) readTrash() (int, error) {
-	shared := &s.loop.streams
-	if shared.trash == nil {
-		shared.trash = make([]byte, readSize)
+	input, err := s.transport.Read(s.loop.streams.spareBuffer())
+	if _, harmless := errors.AsType[transport.LateReset](err); harmless {
+		err = io.EOF
 	}
-	return sys.Read(int(s.fd), s.is(isSocket), shared.trash)
+	if err != nil {
+		s.noteRead(0, err)
+	}
+	if s.more != nil && s.more.readErr != nil {
+		s.reset(s.more.readErr)
+	}
+	return len(input) > 0
 }
 
 // discardInput handles a readable event while lingering.
 func (s *Stream) discardInput() {
 	if s.readAndDiscard() {
 		s.more.linger.quietAt = s.loop.clock.real().add(quietSender)
-	} else if s.is(sawEnd) && !s.closed {
+	}
+	if s.reading == readEnding && !s.closed {
 		s.checkLinger()
 		s.updateInterest()
 	}
@@ -133,21 +159,21 @@ func (s *Stream) discardInput() {
 
 func (s *Stream) checkLinger() {
 	g, now := s.more.linger, s.loop.clock.real()
-	undone := s.out.Len() + s.unacked()
+	undone := s.out.Len() + s.transport.Outstanding(transport.Undelivered)
 	if undone != g.undone {
 		g.undone, g.progressAt = undone, now
 	}
 	stalled, timeout := time.Duration(now-g.progressAt), s.loop.opts.CloseTimeout
-	if undone == 0 && !s.is(sendingFile) {
-		if s.is(sawEnd) || now >= g.quietAt || stalled >= min(maxLinger, timeout) {
-			s.release(s.more.closeCause)
+	if undone == 0 && s.writing == writeEnded {
+		if s.reading != readOpen || now >= g.quietAt || stalled >= min(maxLinger, timeout) {
+			s.release(s.closeError(), false)
 			return
 		}
 	} else if err := s.lateError(); err != nil {
-		s.fail("write", err)
+		s.reset(err)
 		return
 	} else if stalled >= timeout {
-		s.abort(os.ErrDeadlineExceeded)
+		s.reset(os.ErrDeadlineExceeded)
 		return
 	}
 	g.timer.Reset(min(max(stalled/4, quietPeer), maxCheckGap, max(timeout-stalled, 0)))
@@ -155,111 +181,163 @@ func (s *Stream) checkLinger() {
 
 // lateError returns a reset that came after the peer's end, when no read is left to report it.
 func (s *Stream) lateError() error {
-	if !s.is(sawEnd) || !s.is(isSocket) {
+	if s.reading == readOpen {
 		return nil
 	}
-	if err := sys.PendingError(int(s.fd)); err != nil || !s.is(isTCP) {
-		return err
-	}
-	// The kernel reports a reset once, and some other call may have been told. An
-	// orderly end leaves no peer either, but only with every byte acknowledged.
-	if err := sys.LostPeer(int(s.fd)); err != nil && s.unacked() > 0 {
-		return err
+	if err := s.transport.Err(); err != nil {
+		return s.describe("write", err)
 	}
 	return nil
 }
 
-// Abort closes the stream now. Output that has not been sent is dropped, a TCP peer
-// sees a reset, and OnClose gets [ErrClosed].
-func (s *Stream) Abort() { s.cut(ErrClosed) }
-
-// cut is abort with a reset in every case, even inside Loop.Close.
-func (s *Stream) cut(cause error) {
-	s.state |= cutShort
-	s.abort(cause)
+// closeForShutdown closes a connection that was not worth waiting for, and reports
+// whether it did. An abort would destroy the output that the kernel still has.
+func (s *Stream) closeForShutdown() bool {
+	if s.life != lifeOpen || s.transport.Kind() != transport.TCP {
+		return false
+	}
+	s.closeWith(nil)
+	return true
 }
 
-func (s *Stream) abort(cause error) {
-	if s.is(offLoop) && !s.closed && s.loop.isClosing() {
-		s.more.blocking.lastWrites()
+// endLingering finishes a stream that only waits for its peer's end, which is no loss.
+func (s *Stream) endLingering() {
+	if s.life == lifeClosing && s.writing == writeEnded && s.transport.Outstanding(transport.Undelivered) == 0 {
+		s.release(s.closeError(), false)
 	}
+}
+
+// abort is reset, except that Loop.Close spares a stream whose output the kernel can finish.
+func (s *Stream) abort(cause error) {
 	if s.closed {
 		return
 	}
-	l, dropped := s.loop, s.Buffered()
-	if l.isClosing() && cause == ErrClosed && dropped == 0 && s.kernelCanFinish() { //nolint:errorlint // no other cause
-		if s.is(closing) {
-			cause = s.closeCause()
-		}
-		s.release(cause)
+	if !s.loop.isClosing() || cause != ErrClosed || !s.kernelCanFinish() { //nolint:errorlint // no other cause
+		s.reset(cause)
 		return
 	}
-	if s.is(isTCP) {
-		dropped += sys.Unsent(int(s.fd))
-		sys.ResetOnClose(int(s.fd))
+	if s.life != lifeOpen {
+		cause = s.closeError()
 	}
-	lost := dropped > 0 || s.is(sendingFile)
-	if lost {
-		l.noteLoss("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
-	}
-	if lost && s.onClose == nil {
-		l.logger().Warn("evloop: stream dropped written bytes", "remote", s.RemoteAddr(), "bytes", dropped, "error", cause)
-	}
-	s.extras().closeCause = cause
-	s.release(cause)
+	s.release(cause, false)
 }
 
 // kernelCanFinish reports whether a plain close, with no loop left to linger, will
 // give the peer all that was written and not pass off a cut transfer as a whole one.
 func (s *Stream) kernelCanFinish() bool {
-	if s.is(cutShort|sendingFile) || s.more != nil && s.more.sink != nil {
+	if f, ok := s.transport.(transport.Finisher); ok && s.out.Len() > 0 {
+		f.Finish()
+		s.send(nil) // collects the transfer that was under way
+		for before := 0; s.out.Len() != before; {
+			before = s.out.Len()
+			s.send(nil)
+		}
+	}
+	if s.out.Len() > 0 || s.out.HasMarks() || s.isPipeDestination() || s.writing == writeFailed {
 		return false
 	}
-	if !s.is(isTCP) || s.is(sawEnd) {
+	if s.closed || s.transport.Kind() != transport.TCP || s.reading != readOpen {
 		return true
 	}
-	n, _ := s.readTrash() // an error means no input
-	return n == 0
+	input, _ := s.transport.Read(s.loop.streams.spareBuffer()) // an error means no input
+	return len(input) == 0
+}
+
+// reset closes the stream now, in a way that a peer cannot take for an orderly end.
+func (s *Stream) reset(cause error) {
+	if s.closed {
+		return
+	}
+	if s.writing == writeFailed {
+		cause = s.closeError()
+	} else {
+		s.reportLoss(cause)
+	}
+	s.release(cause, true)
+}
+
+// reportLoss sees to it that somebody hears of the output that is about to be dropped.
+func (s *Stream) reportLoss(cause error) {
+	dropped := s.out.Len() + s.transport.Outstanding(transport.Unsent)
+	if dropped == 0 && s.filesQueued() == 0 {
+		return
+	}
+	s.loop.noteLoss("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
+	if s.onClose == nil {
+		s.loop.logger().Warn("evloop: stream dropped written bytes", "remote", s.RemoteAddr(), "bytes", dropped, "error", cause)
+	}
+}
+
+// abortAndDiscard aborts a readable pipe, but leaves the pipe open and discards its
+// input until it ends, so that the writer gets no SIGPIPE.
+func (s *Stream) abortAndDiscard(cause error) {
+	if s.closed {
+		return
+	}
+	c := transport.Connection{FD: s.fd, Lacks: transport.Writable}
+	if !s.isBare() {
+		c.Other = s.transport
+	}
+	s.stopWatching()
+	s.finishRelease(cause)
+	rest := s.loop.newStream(c, nil)
+	rest.Unref()
+	rest.OnData(func(p []byte) int { return len(p) })
 }
 
 // release gives up everything that the stream holds, and schedules its close callback.
-func (s *Stream) release(cause error) {
-	s.state |= closing | writeShut
-	if s.more != nil && s.more.onRelease != nil {
-		s.more.onRelease(cause)
+func (s *Stream) release(cause error, reset bool) {
+	if s.closed {
+		return
 	}
-	s.loop.unclaim(int(s.fd))
-	if !s.descriptorLent() {
-		_ = unix.Close(int(s.fd)) // a socket or pipe has no error left to report
+	s.stopWatching()
+	done := s.transport.Close(reset)
+	s.finishRelease(cause)
+	if !done {
+		s.owed++
+		s.backlog().delivery.start(s, s.site())
 	}
-	s.finish(cause)
+}
+
+// endpointClosed follows a Close of the transport that had to wait.
+func (s *Stream) endpointClosed() {
+	s.owed--
+	s.more.backlog.delivery.stop()
+}
+
+func (s *Stream) stopWatching() {
+	if fd, ok := s.fd.Number(); ok {
+		s.loop.unclaim(fd)
+	}
+}
+
+func (s *Stream) finishRelease(cause error) {
+	s.life = lifeClosed
+	if cause != nil {
+		s.extras().closeCause = cause
+	}
+	var closed func()
+	if s.more != nil && s.more.observers != nil {
+		closed = func() { s.tellObservers(streamClosed) }
+	}
+	s.finishThen(cause, closed)
+	cause = cmp.Or(cause, ErrClosed)
 	s.dropInput()
-	s.dequeue(s.out.Len())
+	s.dropOutput(cause)
 	s.onData, s.onEnd = nil, nil
-	if s.listener != nil {
-		s.listener.connectionEnded()
+	if s.origin != nil && s.origin.listener != nil {
+		s.origin.listener.connectionEnded()
 	}
 	x := s.more
 	if x == nil {
 		return
 	}
-	if x.tls != nil {
-		x.tls.takeGathered()
-	}
 	if x.linger != nil {
 		x.linger.timer.Stop()
 	}
 	x.shortage.stop()
-	s.stopIdleTimeout()
+	s.stopTimeouts()
 	s.updateDelivery()
-	s.completeFlushes(cmp.Or(cause, ErrClosed))
-	s.tellFollower()
-	if s.is(sendingFile) {
-		s.abandonFiles(cmp.Or(cause, ErrClosed))
-	}
-	for _, p := range [...]*pipe{x.source, x.sink} {
-		if p != nil {
-			p.cancel(cmp.Or(cause, ErrClosed))
-		}
-	}
+	s.tellObservers(streamClosing)
+	s.cancelPipes(cause)
 }

@@ -4,7 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+
+	"github.com/evloop/evloop/internal/transport"
 )
+
+// relayFrom is the size of read from which leaving the bytes in the kernel is cheaper than copying.
+const relayFrom = 16 << 10
 
 var errAlreadyPiped = errors.New("evloop: PipeTo: the source is already being piped, or the destination piped to")
 
@@ -15,7 +20,8 @@ type pipe struct {
 	done     func(int64, error)
 	copied   int64
 	ended    bool // the source has; what remains is in dst's backlog
-	relayUse
+	bulk     bool // the last read was large
+	relaying bool // it has joined the loop's relay
 }
 
 // PipeTo forwards the stream's input to dst, no faster than dst's peer takes it, and
@@ -34,7 +40,7 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	err := l.checkStart(ctx, "PipeTo")
 	if !l.isOpen() {
 		failRequest(l, done, err)
-		dst.cut(err)
+		dst.reset(err)
 		return
 	}
 	if s.extras().source != nil || dst.extras().sink != nil {
@@ -48,26 +54,83 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	switch {
 	case err != nil:
 		p.cancel(err)
-	case s.is(closing) || dst.is(writeShut):
-		p.cancel(cmp.Or(s.more.closeCause, dst.more.closeCause, ErrClosed))
-	case s.is(readEnded):
+	case s.life != lifeOpen || !dst.isWritable():
+		p.cancel(cmp.Or(s.closeError(), dst.closedError()))
+	case s.reading == readEnded:
 		p.endOfInput()
 	default:
 		dst.SetThrottle(false)
-		s.state &^= throttles | paused
-		s.onData, s.onEnd = p.forward, nil
-		s.resumeInput()
+		s.takeOverInput(p.forward)
 	}
 }
 
+func (s *Stream) isPipeDestination() bool { return s.more != nil && s.more.sink != nil }
+
 func (p *pipe) forward(data []byte) int {
-	p.noteSize(len(data))
+	p.bulk = len(data) >= relayFrom
 	data = data[:min(len(data), p.dst.safeWriteSize())]
 	n, err := p.dst.Write(data)
-	if p.copied += int64(n); err != nil {
+	p.copied += int64(n)
+	if err != nil {
+		p.failWrite(err)
+	}
+	return len(data)
+}
+
+// failWrite cancels the pipe, unless the destination's closing is about to: its last
+// input may still be on its way to the source.
+func (p *pipe) failWrite(err error) {
+	if p.dst.writing != writeFailed {
 		p.cancel(err)
 	}
-	return n
+}
+
+// canRelay reports whether the next bytes can bypass both streams' buffers.
+func (p *pipe) canRelay() bool {
+	src, dst := p.src, p.dst
+	if !p.bulk || src.in != nil || dst.out.Len() > 0 || dst.out.HasMarks() || !dst.isWritable() ||
+		!src.isBare() || !dst.isBare() || src.fd.Kind() != transport.TCP || dst.fd.Kind() != transport.TCP {
+		return false
+	}
+	if !p.relaying {
+		p.relaying = src.loop.streams.relay.Join()
+	}
+	return p.relaying
+}
+
+// relay is readOnce by way of the kernel.
+func (p *pipe) relay() (more bool) {
+	src, dst := p.src, p.dst
+	relay := &src.loop.streams.relay
+	n, err := relay.Fill(&src.fd, min(transport.RelaySize, dst.safeWriteSize()))
+	if n == 0 && !failed(err) {
+		p.bulk = false // a read tells why
+		return true
+	}
+	src.noteRead(n, err)
+	if err != nil {
+		src.deliver(nil)
+		return false
+	}
+	relay.Join() // a failure below completes the pipe, with bytes still to take out
+	defer relay.Leave()
+
+	sent, err := relay.Drain(&dst.fd, n)
+	p.copied += int64(sent)
+	dst.noteWrite(sent, err)
+	for left, buf := n-sent, src.loop.streams.readBuffer(); left > 0; {
+		got, err := relay.Read(buf)
+		if failed(err) {
+			src.reset(src.describe("read", err))
+			break
+		}
+		left -= got
+		if !dst.closed {
+			p.forward(buf[:got])
+		}
+	}
+	p.bulk = n >= relayFrom
+	return n == transport.RelaySize
 }
 
 func (p *pipe) endOfInput() {
@@ -78,7 +141,7 @@ func (p *pipe) endOfInput() {
 	p.src.onData = nil
 	p.src.updateInterest()
 	if err := p.dst.CloseWrite(); err != nil {
-		p.cancel(err)
+		p.failWrite(err)
 	}
 }
 
@@ -91,28 +154,39 @@ func (p *pipe) delivered() {
 
 func (p *pipe) cancel(cause error) {
 	if p.complete(cause) {
-		p.dst.cut(cause)
+		p.dst.reset(cause)
 		p.src.abort(cause)
 	}
 }
 
 // complete queues done, ahead of both streams' close callbacks, unless it has already.
 func (p *pipe) complete(err error) bool {
-	if p.group == nil {
+	if !p.inFlight() {
 		return false
 	}
 	src, dst := p.src, p.dst
 	src.loop.requests.end(&p.request)
 	src.more.source, src.onData, dst.more.sink = nil, nil, nil
-	p.leaveRelay()
+	if p.relaying {
+		src.loop.streams.relay.Leave()
+	}
 	if p.done != nil {
 		dst.owed++
 		src.later(func() {
 			dst.owed--
-			invokeFor(src, p.done, func() { p.done(p.copied, err) })
+			src.invoke(funcPC(p.done), func() { p.done(p.copied, err) })
 		})
 	}
 	return true
+}
+
+// cancelPipes ends the pipes of a stream that has been released.
+func (s *Stream) cancelPipes(cause error) {
+	for _, p := range [...]*pipe{s.more.source, s.more.sink} {
+		if p != nil {
+			p.cancel(cause)
+		}
+	}
 }
 
 // closePipes settles the pipes of a stream that is starting an orderly close.
@@ -122,7 +196,10 @@ func (s *Stream) closePipes() {
 	}
 	// The pipe into s goes first, or in a proxy the abort below would come back through it.
 	in := s.more.sink
-	inCut := in != nil && !in.ended && in.complete(ErrClosed)
+	inCut := in != nil && !in.ended
+	if inCut {
+		in.complete(ErrClosed)
+	}
 	if p := s.more.source; p != nil && p.ended {
 		p.complete(nil) // all is forwarded, and dst delivers it by itself
 	} else if p != nil {
@@ -130,7 +207,7 @@ func (s *Stream) closePipes() {
 		if back := p.dst.more.source; back != nil && back.dst == s {
 			back.complete(nil) // it has ended, and s delivers it by itself
 		}
-		p.dst.cut(ErrClosed)
+		p.dst.reset(ErrClosed)
 	}
 	// Aborting the source would destroy what it was sent, which may have been reported delivered.
 	if inCut {

@@ -1,16 +1,31 @@
 package evloop
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"syscall"
 
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/buffer"
+	"github.com/evloop/evloop/internal/transport"
+)
+
+type readState uint8
+
+const (
+	readOpen      readState = iota
+	readEnding              // the transport has no more input
+	readEnded               // and the application knows
+	readSuspended           // the input is for a mark in the output queue, such as a handshake
 )
 
 const (
 	readSize = 64 << 10
 	// readsPerEvent keeps one busy peer from starving the others.
 	readsPerEvent = 4
+	// readsToEmpty is far more than a socket holds, so it only stops a peer that never ends.
+	readsToEmpty = 256
 )
 
 // OnData starts reading, or replaces the function that gets the input. It is given
@@ -25,8 +40,7 @@ func (s *Stream) OnData(fn func(p []byte) (consumed int)) {
 	if s.more != nil && s.more.source != nil {
 		panic("evloop: OnData on a stream that PipeTo is reading")
 	}
-	s.onData = fn
-	s.resumeInput()
+	s.setReader(fn)
 }
 
 // OnEnd sets the function to call when the peer has finished sending, with the bytes
@@ -43,14 +57,14 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 func (s *Stream) Pause() {
 	// The poller is told only if input arrives meanwhile, so pausing around each
 	// request costs no system call.
-	s.state |= paused
+	s.paused = true
 	s.updateActive()
 }
 
 // Resume undoes Pause. What was kept is delivered without waiting for new input.
 func (s *Stream) Resume() {
-	if s.is(paused) {
-		s.state &^= paused
+	if s.paused {
+		s.paused = false
 		s.resumeInput()
 	}
 }
@@ -61,19 +75,43 @@ func (s *Stream) Resume() {
 // two throttled peers can wait for each other for ever.
 func (s *Stream) SetThrottle(on bool) {
 	held := s.heldBack()
-	if s.state &^= throttles; on {
-		s.state |= throttles
-	} else if held {
+	s.throttled = on
+	if held && !on {
 		s.resumeInput()
 	}
 }
 
+func (s *Stream) openWriteOnly() { s.reading = readEnded }
+
+func (s *Stream) setReader(fn func([]byte) int) {
+	if s.more != nil {
+		s.more.unread = false
+	}
+	s.onData = fn
+	s.resumeInput()
+}
+
+// takeOverInput gives all input to fn, whatever the application had asked for.
+func (s *Stream) takeOverInput(fn func([]byte) int) {
+	s.paused, s.throttled, s.onEnd = false, false, nil
+	s.setReader(fn)
+}
+
+// readByDefault sets an OnData that stands in until the application shows interest.
+func (s *Stream) readByDefault(fn func([]byte) int) {
+	s.setReader(fn)
+	s.extras().unread = true
+}
+
+// isUnread reports whether the application has shown no interest since readByDefault.
+func (s *Stream) isUnread() bool { return s.extras().unread && s.onEnd == nil && !s.paused }
+
 // wantsInput reports whether OnData may be called.
 func (s *Stream) wantsInput() bool {
-	if s.onData == nil || s.is(paused|readEnded|closing) {
+	if s.onData == nil || s.paused || s.reading > readEnding || s.life != lifeOpen {
 		return false
 	}
-	return s.more == nil && s.out.Len() <= s.loop.opts.HighWater || !s.heldBack()
+	return s.flow <= flowGathering && s.more == nil || !s.heldBack()
 }
 
 // heldBack reports whether back-pressure is holding input back.
@@ -81,57 +119,45 @@ func (s *Stream) heldBack() bool {
 	if s.more != nil && s.more.source != nil && s.more.source.dst.aboveHighWater() {
 		return true
 	}
-	return s.is(throttles) && s.aboveHighWater()
+	return s.throttled && s.aboveHighWater()
 }
 
 // resumeInput is called whenever wantsInput may have become true.
 func (s *Stream) resumeInput() {
 	s.updateActive()
-	if !s.wantsInput() {
-		return
-	}
-	if s.in == nil && !s.is(sawEnd|delivering) {
+	switch {
+	case !s.wantsInput():
+	case s.in == nil && s.reading == readOpen && !s.delivering:
 		s.updateInterest()
-	} else {
+	default:
 		s.scheduleRedelivery()
 	}
 }
 
-func (s *Stream) scheduleRedelivery() {
-	if !s.is(redeliver) {
-		s.state |= redeliver
-		s.loop.enqueue((*redelivery)(s))
-	}
-}
+func (s *Stream) scheduleRedelivery() { s.loop.enqueueOnce(&s.redelivering, (*redelivery)(s)) }
 
 // redelivery is a Stream in the pending queue.
 type redelivery Stream
 
 func (r *redelivery) run(*Loop) {
 	s := (*Stream)(r)
-	s.state &^= redeliver
-	if s.deliver(nil); s.wantsInput() {
+	s.redelivering = false
+	s.deliver(nil)
+	if s.wantsInput() {
 		s.updateInterest()
 	}
 }
 
-func (sh *streamShared) readBuffer() []byte {
-	if sh.read == nil {
-		sh.read = make([]byte, readSize)
-	}
-	return sh.read
-}
-
 // receive handles a readable event.
 func (s *Stream) receive() {
-	if s.is(closing) {
+	if s.life == lifeClosing {
 		s.discardInput()
 		return
 	}
-	if s.is(redeliver) {
+	if s.redelivering {
 		return // what was kept goes first, or a slow consumer's input would pile up
 	}
-	for reads := 0; s.wantsInput() && !s.is(sawEnd); reads++ {
+	for reads := 0; s.reading == readOpen && s.wantsInput(); reads++ {
 		if reads == readsPerEvent || !s.readOnce() {
 			s.flushNow() // the reply leaves while its buffer is still in the cache
 			return
@@ -145,43 +171,70 @@ func (s *Stream) readOnce() (more bool) {
 	if s.more != nil && s.more.source != nil && s.more.source.canRelay() {
 		return s.more.source.relay()
 	}
-	buf := s.loop.streams.readBuffer()
-	var n int
-	var err error
-	if s.is(offLoop) {
-		n, err = s.more.blocking.read(buf)
-	} else {
-		n, err = sys.Read(int(s.fd), s.is(isSocket), buf)
-	}
-	if !s.noteRead(n, err) {
+	input, err := s.transport.Read(s.loop.streams.readBuffer())
+	if !s.noteRead(len(input), err) {
 		return false
 	}
-	if s.is(isTLS) {
-		s.deliver(s.more.tls.decrypt(buf[:n]))
-	} else {
-		s.deliver(buf[:n])
-	}
-	return n == len(buf) // when level-triggered, a short read is a safe place to stop
+	s.deliver(input)
+	return len(input) > readSize/2 // when level-triggered, a short read is a safe place to stop
 }
 
-// noteRead records the outcome of a read, and reports whether it brought data or the end.
+// noteRead records the outcome of a read, and reports whether it brought input, the
+// end or a failure.
 func (s *Stream) noteRead(n int, err error) bool {
-	if n == 0 && err == nil && s.is(sendingFile) && s.is(isTCP) {
-		err = sys.LostPeer(int(s.fd)) // a reset is reported once, and sendfile may have been told
-	}
-	if err != nil {
-		if outOfBuffers(err) {
-			s.awaitBuffers(Readable)
-		} else if !wouldBlock(err) {
-			s.fail("read", err)
-		}
+	switch {
+	case err == nil:
+	case transport.WouldBlock(err):
+		s.postpone(Readable, err)
 		return false
+	default:
+		s.endInput(err)
 	}
-	if n == 0 {
-		s.state |= sawEnd
+	if s.more != nil {
+		s.noteProgress(Readable)
 	}
-	s.progress()
-	return true
+	return n > 0 || err != nil
+}
+
+// endInput records that no more is coming, and the first failure that is to blame.
+func (s *Stream) endInput(err error) {
+	s.reading = readEnding
+	if err != io.EOF && s.extras().readErr == nil { //nolint:errorlint // bare
+		s.more.readErr = s.describe("read", err)
+	}
+}
+
+// drainInput gives fn, now, the input that has already arrived.
+func (s *Stream) drainInput(fn func([]byte)) {
+	for reads := 0; reads < readsToEmpty && s.reading == readOpen && !s.closed; reads++ {
+		input, err := s.transport.Read(s.loop.streams.spareBuffer())
+		if !s.noteRead(len(input), err) {
+			return
+		}
+		if len(input) > 0 {
+			fn(input)
+		}
+	}
+}
+
+// failAfterInput makes cause the stream's fate, once the application has had the input
+// that has arrived. An alert in that input says more, and takes its place.
+func (s *Stream) failAfterInput(cause error) {
+	reader := s.onData != nil && s.life == lifeOpen && s.loop.isOpen()
+	s.drainInput(func(p []byte) {
+		if reader {
+			s.keep(p)
+		}
+	})
+	if x := s.extras(); x.readErr == nil || isSystemError(x.readErr) {
+		x.readErr = cause
+	}
+	if !reader || s.reading > readEnding || s.in == nil && !s.delivering {
+		s.abort(s.more.readErr)
+		return
+	}
+	s.reading = readEnding
+	s.scheduleRedelivery()
 }
 
 // deliver offers the kept input and then fresh, and after those the end if it has come.
@@ -192,7 +245,7 @@ func (s *Stream) deliver(fresh []byte) {
 	if len(fresh) > 0 || s.in != nil {
 		s.offer(fresh)
 	}
-	if s.is(sawEnd) && !s.is(redeliver) && s.wantsInput() {
+	if s.reading == readEnding && !s.redelivering && s.wantsInput() {
 		s.deliverEnd()
 	}
 }
@@ -202,22 +255,23 @@ func (s *Stream) offer(input []byte) {
 	blocks := &s.loop.streams.blocks
 	// The block is detached, so that closing in the callback cannot recycle it.
 	kept := s.in
-	if s.in = nil; kept != nil {
+	s.in = nil
+	if kept != nil {
 		kept = blocks.Append(kept, input)
 		input = kept.Bytes()
 	}
 	rest, returned := input, false
-	s.state |= delivering
+	s.delivering = true
 	defer func() { // also when a tick's panic leaves the run
-		s.state &^= delivering
+		s.delivering = false
 		switch {
-		case s.is(closing):
+		case s.life != lifeOpen:
 			blocks.Free(kept)
 			return
 		case kept != nil:
-			s.in = blocks.Consume(kept, len(input)-len(rest))
-		default:
-			s.in = blocks.Append(nil, rest)
+			s.keepInFront(blocks.Consume(kept, len(input)-len(rest)))
+		case len(rest) > 0:
+			s.keepInFront(blocks.Append(nil, rest))
 		}
 		// Input that is merely held back cannot grow: nothing is read until it has been offered.
 		if !returned {
@@ -227,7 +281,7 @@ func (s *Stream) offer(input []byte) {
 		}
 	}()
 	for consumed := 1; consumed > 0 && len(rest) > 0 && s.wantsInput(); {
-		invokeFor(s, s.onData, func() {
+		s.invoke(funcPC(s.onData), func() {
 			for again := true; again; {
 				consumed = 0
 				n := s.onData(rest[:len(rest):len(rest)])
@@ -242,6 +296,51 @@ func (s *Stream) offer(input []byte) {
 	returned = true
 }
 
+// keep adds a copy of p to the input that is waiting for OnData.
+func (s *Stream) keep(p []byte) { s.in = s.loop.streams.blocks.Append(s.in, p) }
+
+// keepInFront puts b back, ahead of what was kept while the callback had it.
+func (s *Stream) keepInFront(b *buffer.Block) {
+	later := s.in
+	s.in = b
+	s.keep(later.Bytes())
+	s.loop.streams.blocks.Free(later)
+}
+
+// readKept moves input that is waiting for OnData to p.
+func (s *Stream) readKept(p []byte) int {
+	if s.in == nil {
+		return 0
+	}
+	n := copy(p, s.in.Bytes())
+	s.in = s.loop.streams.blocks.Consume(s.in, n)
+	return n
+}
+
+func (s *Stream) dropInput() {
+	s.loop.streams.blocks.Free(s.in)
+	s.in = nil
+}
+
+// suspendInput keeps input from the application until restoreInput.
+func (s *Stream) suspendInput() { s.reading = readSuspended }
+
+// takeInput returns a copy of the kept input, and drops that.
+func (s *Stream) takeInput() []byte {
+	defer s.dropInput()
+	return slices.Clone(s.in.Bytes())
+}
+
+// restoreInput goes on over t, from which input and err have been read already.
+func (s *Stream) restoreInput(t transport.Transport, input []byte, err error) {
+	s.transport, s.reading = t, readOpen
+	if s.life == lifeOpen {
+		s.keep(input)
+	}
+	s.noteRead(len(input), err)
+	s.resumeInput()
+}
+
 func (s *Stream) deliverEnd() {
 	if x := s.more; x != nil && x.readErr != nil {
 		s.abort(x.readErr)
@@ -251,14 +350,13 @@ func (s *Stream) deliverEnd() {
 		return
 	}
 	rest, fn := s.in, s.onEnd
-	s.in = nil
-	s.state |= readEnded
+	s.in, s.reading = nil, readEnded
 	s.updateActive()
 	defer s.loop.streams.blocks.Free(rest)
 	switch {
 	case fn != nil:
 		defer s.endRead()
-		invokeFor(s, fn, func() { fn(rest.Bytes()) })
+		s.invoke(funcPC(fn), func() { fn(rest.Bytes()) })
 	case rest != nil:
 		s.closeWith(io.ErrUnexpectedEOF)
 	default:
@@ -268,11 +366,42 @@ func (s *Stream) deliverEnd() {
 
 // endRead finishes the reading direction.
 func (s *Stream) endRead() {
-	s.state |= readEnded
+	s.reading = readEnded
 	s.updateActive()
-	if s.is(writeEnded) {
+	if s.writing == writeEnded {
 		s.closeWith(nil)
 	} else {
 		s.updateInterest()
 	}
+}
+
+// inputError returns why no more input will come, if that is so.
+func (s *Stream) inputError() error {
+	switch {
+	case s.reading == readEnded:
+		return io.EOF
+	case s.life != lifeOpen:
+		return s.closedError()
+	}
+	return nil
+}
+
+func (sh *streamShared) readBuffer() []byte {
+	if sh.read == nil {
+		sh.read = make([]byte, readSize)
+	}
+	return sh.read
+}
+
+func (sh *streamShared) spareBuffer() []byte {
+	if sh.spare == nil {
+		sh.spare = make([]byte, readSize)
+	}
+	return sh.spare
+}
+
+// isSystemError reports whether err comes from the kernel, and not from a protocol.
+func isSystemError(err error) bool {
+	_, ok := errors.AsType[syscall.Errno](err)
+	return ok
 }

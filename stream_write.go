@@ -1,14 +1,40 @@
 package evloop
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/transport"
 )
+
+type writeState uint8
+
+const (
+	writeOpen   writeState = iota
+	writeEnding            // the end is the last thing in the queue
+	writeEnded             // the peer has been told
+	writeFailed            // the output is lost, and the stream closes once its input has been seen to
+)
+
+// flowState says what will next move the output queue.
+type flowState uint8
+
+const (
+	flowIdle      flowState = iota // nothing: it is empty
+	flowGathering                  // the loop, which has the stream in its list to flush
+	flowBlocked                    // the transport, by turning writable
+	flowHeld                       // the mark at its front
+)
+
+// A mark is something to do at one place in the output.
+type mark interface {
+	// reached is called once the kernel has everything before the mark. A barrier that is
+	// not done is called again at the events that it waits for, and by the stream's next send.
+	reached() (waits Events, done bool)
+	// drop says that the mark will not be reached, or not finish.
+	drop(cause error)
+}
 
 const (
 	// A write of directSize or more goes to the kernel at once, since copying it
@@ -18,7 +44,7 @@ const (
 	gatherSize = 64 << 10
 )
 
-var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, unix.EPIPE)
+var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, syscall.EPIPE)
 
 // Write queues all of p or none of it, and never blocks. The caller may reuse p at
 // once. Small writes are gathered, and leave in one system call before the loop
@@ -28,20 +54,59 @@ var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, unix.EPIPE)
 // limit, the stream is aborted and the error is [ErrBufferFull].
 func (s *Stream) Write(p []byte) (int, error) {
 	// A pipelined server's usual write: one more small one for the block being gathered.
-	l, size := s.loop, s.out.Len()+len(p)
-	if s.state&(gathering|isTLS|writeShut|shutDue|sendingFile) == gathering && size < min(directSize, l.opts.HighWater) &&
-		l.streams.backlog.Load() <= int64(l.opts.MaxLoopBacklog-len(p)) && s.out.TryAppend(p) {
-		l.streams.backlog.Add(int64(len(p)))
+	l := s.loop
+	if s.flow == flowGathering && s.writing == writeOpen && s.out.Len()+len(p) < min(directSize, l.opts.HighWater) &&
+		l.streams.buffered.Load() <= int64(l.opts.MaxLoopBacklog-len(p)) && s.out.TryAppend(p) {
+		l.streams.buffered.Add(int64(len(p)))
 		return len(p), nil
 	}
 	return s.write(p)
 }
 
+// Buffered returns the backlog: the bytes written that the kernel has not yet taken.
+func (s *Stream) Buffered() int { return s.out.Len() }
+
+// Flush calls done once everything written so far has reached the kernel, or with
+// the reason why it never will. A producer writes a chunk and goes on from done.
+func (s *Stream) Flush(done func(error)) {
+	if err := s.loop.checkStart(context.Background(), "Flush"); err != nil {
+		failRequest(s.loop, withoutResult(done), err)
+		return
+	}
+	if done == nil {
+		return
+	}
+	f := s.newFlush(done)
+	switch {
+	case s.closed || s.writing == writeFailed:
+		f.drop(s.closedError())
+	case s.out.Len() == 0 && !s.out.HasMarks():
+		f.reached()
+	default:
+		s.out.AddMark(f)
+	}
+}
+
+// CloseWrite ends the writing direction once everything written has been sent.
+// Reading goes on, and the stream closes when that has ended too.
+func (s *Stream) CloseWrite() error {
+	if s.writing != writeOpen {
+		return ErrClosed
+	}
+	s.queueEnd()
+	return nil
+}
+
+func (s *Stream) openReadOnly() { s.writing = writeEnded }
+
 func (s *Stream) write(p []byte) (int, error) {
-	if s.is(writeShut | shutDue) {
-		if s.is(closing) {
-			return 0, ErrClosed
-		}
+	switch {
+	case s.writing == writeOpen:
+	case s.life != lifeOpen:
+		return 0, ErrClosed
+	case s.writing == writeFailed:
+		return 0, s.closedError()
+	default:
 		return 0, errWriteShut
 	}
 	if len(p) == 0 {
@@ -51,180 +116,218 @@ func (s *Stream) write(p []byte) (int, error) {
 		s.makeRoom(len(p))
 	}
 	switch {
-	case s.closed:
-	case s.is(sendingFile):
-		s.writeAfterFiles(p)
+	case s.writing != writeOpen:
+	case s.flow > flowGathering:
+		s.queue(p)
+	case len(p) >= directSize || s.out.Len()+len(p) > min(gatherSize, s.loop.opts.HighWater):
+		s.send(p)
 	default:
-		s.transmit(p)
+		s.queue(p)
+		s.gather()
 	}
-	if s.closed {
-		return 0, cmp.Or(s.closeCause(), ErrClosed)
+	if s.writing != writeOpen {
+		return 0, s.closedError()
 	}
 	return len(p), nil
 }
 
-// transmit puts the application's bytes next in line.
-func (s *Stream) transmit(p []byte) {
-	if s.is(isTLS) {
-		s.more.tls.write(p)
-	} else {
-		s.output(p)
-	}
-}
+// isWritable reports whether Write would be accepted.
+func (s *Stream) isWritable() bool { return s.writing == writeOpen }
 
-// output sends or queues bytes as they go on the wire.
-func (s *Stream) output(p []byte) {
-	s.state |= hasWritten
-	if !s.is(blocked) && (len(p) >= directSize || s.out.Len()+len(p) > min(gatherSize, s.loop.opts.HighWater)) {
-		s.send(p)
-		return
-	}
-	s.queue(p)
-	s.gather()
+// aboveHighWater implies that a send is to come, which will call drained.
+func (s *Stream) aboveHighWater() bool {
+	return s.out.Len() > s.loop.opts.HighWater || s.out.Barriers() > 0
 }
 
 func (s *Stream) queue(p []byte) {
 	s.out.Append(&s.loop.streams.blocks, p)
-	s.loop.streams.backlog.Add(int64(len(p)))
+	s.loop.streams.buffered.Add(int64(len(p)))
 }
 
 func (s *Stream) dequeue(n int) {
 	s.out.Discard(&s.loop.streams.blocks, n)
-	s.loop.streams.backlog.Add(-int64(n))
+	s.loop.streams.buffered.Add(-int64(n))
+}
+
+// queueBarrier holds later output back until m is done.
+func (s *Stream) queueBarrier(m mark) {
+	s.extras()
+	s.out.AddBarrier(m)
+	if s.flow <= flowGathering {
+		s.send(nil)
+	}
+}
+
+func (s *Stream) queueEnd() {
+	s.writing = writeEnding
+	if s.flow <= flowGathering {
+		s.send(nil)
+	}
 }
 
 // gather has the loop flush the stream.
 func (s *Stream) gather() {
-	if !s.is(gathering) {
-		s.state |= gathering
+	if s.flow == flowIdle {
+		s.flow = flowGathering
 		s.loop.flushLater(s)
 	}
 }
 
 func (s *Stream) flush() {
 	s.flushNow()
-	s.state &^= gathering
+	if s.flow == flowGathering {
+		s.flow = flowIdle
+	}
 }
 
-// flushNow offers the kernel all gathered output.
+// flushNow offers the transport the gathered output.
 func (s *Stream) flushNow() {
-	s.seal()
-	if s.out.Len() > 0 && !s.is(blocked) {
+	if s.flow == flowGathering && s.out.Len() > 0 {
 		s.send(nil)
 	}
 }
 
-// seal moves what TLS has gathered into the queue.
-func (s *Stream) seal() {
-	if s.is(isTLS) {
-		s.more.tls.seal()
-	}
-}
-
-// Buffered returns the backlog: the bytes written that the kernel has not yet taken.
-func (s *Stream) Buffered() int {
-	n := s.out.Len()
-	if s.is(isTLS) {
-		n += len(s.more.tls.gathered.Bytes())
-	}
-	if s.is(sendingFile) {
-		n += s.more.files.held
-	}
-	return n
-}
-
-// aboveHighWater implies that a send or the end of a file is to come, and will call relieve.
-func (s *Stream) aboveHighWater() bool {
-	return s.Buffered() > s.loop.opts.HighWater || s.is(sendingFile)
-}
-
-// safeWriteSize returns how much a producer that stops at high water may write at once.
-func (s *Stream) safeWriteSize() int { return min(max(s.loop.opts.MaxBacklog/4, 1), 1<<20) }
-
-func (s *Stream) hasRoom(n int) bool {
-	l := s.loop
-	return n <= l.opts.MaxBacklog-s.Buffered() && int64(n) <= int64(l.opts.MaxLoopBacklog)-l.streams.backlog.Load()
-}
-
-// makeRoom aborts streams until n more bytes fit the limits, or s itself is aborted.
-func (s *Stream) makeRoom(n int) {
-	l := s.loop
-	l.flush() // bytes that were merely gathered do not put a stream behind
-	for !s.closed && !s.hasRoom(n) {
-		furthest := s
-		if n <= l.opts.MaxBacklog-s.Buffered() {
-			most := s.Buffered() + n
-			for source := range l.descriptors.all() {
-				if other, ok := source.(*Stream); ok && other.Buffered() > most {
-					furthest, most = other, other.Buffered()
-				}
-			}
-		}
-		furthest.abort(ErrBufferFull)
-	}
-}
-
-// send offers the kernel the queue followed by p in one call, and queues the rest of p.
-// One call a tick keeps a fast reader of a large backlog from starving the others.
+// send moves the queue on: it offers the transport the bytes up to the next barrier,
+// followed by p, queues the rest of p, and handles the marks and the end that it reaches.
+// One offer a tick keeps a fast reader of a large backlog from starving the others.
 func (s *Stream) send(p []byte) {
+	if s.writing > writeEnding {
+		return
+	}
+	held := s.aboveHighWater()
+	err := s.sendBytes(p)
+	next := flowIdle
+	for s.out.HasMarks() && !failed(err) {
+		m, ok := s.out.Reached()
+		if !ok {
+			break
+		}
+		waits, done := m.reached()
+		if s.writing > writeEnding {
+			return
+		}
+		if !done {
+			next, s.more.markWaits = flowHeld, waits
+			break
+		}
+		if wasBarrier := s.out.Pop(); wasBarrier {
+			err = s.sendBytes(nil)
+		}
+	}
+	switch {
+	case failed(err) || next == flowHeld:
+	case s.out.Len() > 0:
+		next = flowBlocked
+	case s.writing == writeEnding:
+		if err = s.sendEnd(); err != nil {
+			next = flowBlocked
+		}
+	}
+	if failed(err) {
+		s.failWrite(err)
+	}
+	if s.closed || s.writing == writeFailed {
+		return
+	}
+	s.setFlow(next)
+	if held && !s.aboveHighWater() {
+		s.drained()
+	}
+	if err != nil {
+		s.postpone(Writable, err)
+	}
+	if s.writing == writeEnded {
+		s.endWrite()
+	}
+}
+
+// failed reports whether a transport's error is more than "not now".
+func failed(err error) bool { return err != nil && !transport.WouldBlock(err) }
+
+func (s *Stream) sendBytes(p []byte) error {
 	scratch := s.loop.streams.vec[:]
 	vec, all := s.out.Peek(scratch[: 0 : len(scratch)-1])
 	if all && len(p) > 0 {
 		vec = append(scratch[:len(vec)], p)
 	}
-	var n int
-	var err error
-	if len(vec) > 0 {
-		if s.is(offLoop) {
-			n, err = s.more.blocking.write(vec)
-		} else {
-			n, err = sys.Write(int(s.fd), s.is(isSocket), vec)
-		}
-		clear(vec)
+	if len(vec) == 0 {
+		return nil
 	}
-	if err != nil && !wouldBlock(err) {
-		s.fail("write", err)
-		return
-	}
-	held, queued := s.aboveHighWater(), min(n, s.out.Len())
+	n, err := s.transport.Write(vec)
+	clear(vec)
+	queued := min(n, s.out.Len())
 	if queued > 0 {
 		s.dequeue(queued)
 	}
-	if p = p[n-queued:]; len(p) > 0 {
-		s.queue(p)
+	if rest := p[n-queued:]; len(rest) > 0 {
+		s.queue(rest)
 	}
 	s.noteSent(n)
-	if held && !s.aboveHighWater() {
-		s.relieve()
-	}
-	if outOfBuffers(err) {
-		s.awaitBuffers(Writable)
+	return err
+}
+
+// sendAhead offers the transport a barrier's own bytes, which go before the rest of the queue.
+func (s *Stream) sendAhead(p []byte) (n int) {
+	vec := append(s.loop.streams.vec[:0], p)
+	n, err := s.transport.Write(vec)
+	clear(vec)
+	s.noteWrite(n, err)
+	return n
+}
+
+// noteWrite records the outcome of a write that bypassed the queue.
+func (s *Stream) noteWrite(n int, err error) {
+	s.noteSent(n)
+	if failed(err) {
+		s.failWrite(err)
+	} else {
+		s.postpone(Writable, err)
 	}
 }
 
-// noteSent does what follows from the kernel taking n bytes.
 func (s *Stream) noteSent(n int) {
-	if x := s.more; x != nil && n > 0 {
-		x.sent += int64(n)
-		s.progress()
-		s.completeFlushes(nil)
-	}
-	if behind := s.out.Len() > 0; behind != s.is(blocked) {
-		s.state ^= blocked
-		s.updateDelivery()
-		s.updateInterest()
-	}
-	if s.is(writeShut) && s.out.Len() == 0 {
-		s.endWrite()
-	} else if s.is(sendingFile) {
-		s.advanceFiles()
+	if s.more != nil && n > 0 {
+		s.noteProgress(Writable)
 	}
 }
 
-// relieve lets in the input that the backlog was holding back.
-func (s *Stream) relieve() {
-	s.tellFollower()
-	if s.is(throttles) {
+// sendEnd tells the peer, unless closing is about to.
+func (s *Stream) sendEnd() (err error) {
+	if !s.closesAtOnce() {
+		err = s.transport.CloseWrite()
+	}
+	if err == nil && !s.closed {
+		s.writing = writeEnded
+	}
+	return err
+}
+
+// endWrite does what follows from the end having been sent.
+func (s *Stream) endWrite() {
+	if x := s.more; x != nil && x.sink != nil {
+		x.sink.delivered()
+	}
+	switch {
+	case s.life != lifeOpen:
+		s.finishClose()
+	case s.reading == readEnded:
+		s.closeWith(nil)
+	}
+}
+
+func (s *Stream) setFlow(next flowState) {
+	if next == flowIdle && s.flow <= flowGathering {
+		return // it may still be in the loop's list
+	}
+	s.flow = next
+	s.updateDelivery()
+	s.updateInterest()
+}
+
+// drained lets in the input that the backlog was holding back.
+func (s *Stream) drained() {
+	s.tellObservers(streamDrained)
+	if s.throttled {
 		s.resumeInput()
 	}
 	if s.more != nil && s.more.sink != nil {
@@ -232,149 +335,62 @@ func (s *Stream) relieve() {
 	}
 }
 
-// CloseWrite ends the writing direction once everything written has been sent.
-// Reading goes on, and the stream closes when that has ended too.
-func (s *Stream) CloseWrite() error {
-	if s.is(writeShut | shutDue) {
-		return ErrClosed
-	}
-	s.shutWrite()
-	return nil
-}
-
-func (s *Stream) shutWrite() {
-	if s.is(sendingFile) {
-		s.state |= shutDue
-		return
-	}
-	if !s.is(writeShut) && s.is(isTLS) {
-		s.more.tls.sayFarewell()
-	}
-	if s.state |= writeShut; !s.is(blocked) && !s.closed {
-		s.send(nil)
-	}
-}
-
-// endWrite is called once the queue is empty for good.
-func (s *Stream) endWrite() {
+// failWrite gives up the output for a transport's error.
+func (s *Stream) failWrite(err error) {
+	s.failAfterInput(s.describe("write", err))
 	if s.closed {
 		return
 	}
-	if x := s.more; x != nil && x.sink != nil {
-		x.sink.delivered()
-	}
-	switch {
-	case s.is(closing):
-		s.startLinger()
-	case s.is(readEnded):
-		s.closeWith(nil)
-	default:
-		s.tellEnd()
+	cause := s.more.readErr
+	s.more.closeCause = cause
+	s.reportLoss(cause)
+	s.dropOutput(cause)
+	s.writing = writeFailed
+	s.setFlow(flowIdle)
+	s.drained()
+}
+
+// dropOutput empties the queue for good.
+func (s *Stream) dropOutput(cause error) {
+	s.writing = writeEnded
+	s.dequeue(s.out.Len())
+	for m, ok := s.out.Reached(); ok; m, ok = s.out.Reached() {
+		s.out.Pop()
+		m.drop(cause)
 	}
 }
 
-// tellEnd half-closes the socket.
-func (s *Stream) tellEnd() {
-	if !s.is(writeEnded) && s.is(isSocket) {
-		// It fails only after a reset, which reading or lingering reports.
-		if unix.Shutdown(int(s.fd), unix.SHUT_WR) == nil && sys.CountsEnd {
-			s.state |= endCounted
-		}
-	}
-	s.state |= writeEnded
-}
-
-// Flush calls done once everything written so far has reached the kernel, or with
-// the reason why it never will. A producer writes a chunk and goes on from done.
-func (s *Stream) Flush(done func(error)) {
-	l := s.loop
-	if err := l.checkStart(context.Background(), "Flush"); err != nil {
-		failRequest(l, withoutResult(done), err)
-		return
-	}
-	switch {
-	case done == nil:
-	case s.is(sendingFile):
-		s.flushAfterFiles(done)
-	default:
-		s.awaitFlush(done)
-	}
-}
-
-func (s *Stream) awaitFlush(done func(error)) {
-	s.seal()
-	x := s.extras()
-	x.flushes.push(s, x.sent+int64(s.out.Len()), done)
-	if s.closed {
-		s.completeFlushes(cmp.Or(x.closeCause, ErrClosed))
-	} else {
-		s.completeFlushes(nil)
-	}
-}
-
-type flushRequest struct {
+// flushMark is a Flush, in the output queue and then in the pending queue.
+type flushMark struct {
 	stream *Stream
-	mark   int64 // done is due when this many bytes have been sent
 	done   func(error)
 	err    error
-	next   *flushRequest
 }
 
-type flushQueue struct {
-	head, tail *flushRequest
-	spare      *flushRequest // lets a producer run without allocating
-}
-
-func (q *flushQueue) push(s *Stream, mark int64, done func(error)) {
-	f := q.spare
-	if q.spare = nil; f == nil {
-		f = new(flushRequest)
+func (s *Stream) newFlush(done func(error)) *flushMark {
+	f, ok := s.loop.streams.flushes.Get().(*flushMark)
+	if !ok {
+		f = new(flushMark)
 	}
-	*f = flushRequest{stream: s, mark: mark, done: done}
-	if q.head == nil {
-		q.head = f
-	} else {
-		q.tail.next = f
-	}
-	q.tail = f
+	f.stream, f.done = s, done
+	return f
 }
 
-// completeFlushes completes the flushes that are due, or with an error all of them.
-func (s *Stream) completeFlushes(err error) {
-	q := &s.more.flushes
-	for f := q.head; f != nil && (err != nil || f.mark <= s.more.sent); f = q.head {
-		q.head, f.err = f.next, err
-		s.owed++
-		s.loop.enqueue(f)
-	}
+func (f *flushMark) reached() (waits Events, done bool) {
+	f.drop(nil)
+	return 0, true
 }
 
-func (f *flushRequest) run(*Loop) {
+func (f *flushMark) drop(cause error) {
+	f.err = cause
+	f.stream.owed++
+	f.stream.loop.enqueue(f)
+}
+
+func (f *flushMark) run(l *Loop) {
 	s, done, err := f.stream, f.done, f.err
-	*f = flushRequest{}
-	s.more.flushes.spare = f
+	*f = flushMark{}
+	l.streams.flushes.Put(f)
 	s.owed--
-	invokeFor(s, done, func() { done(err) })
-}
-
-// deliveryRequest keeps the loop alive while the stream has output to deliver.
-type deliveryRequest struct {
-	request
-	stream *Stream
-}
-
-func (d *deliveryRequest) cancel(cause error) { d.stream.abort(cause) }
-
-func (s *Stream) updateDelivery() {
-	want := !s.closed && s.is(blocked|closing)
-	if s.more == nil && !want {
-		return
-	}
-	d := &s.extras().delivery
-	if begun := d.group != nil; want && !begun {
-		d.stream = s
-		s.loop.requests.begin(d, site{"Write", funcPC(s.onData)})
-	} else if begun && !want {
-		s.loop.requests.end(&d.request)
-	}
+	s.invoke(funcPC(done), func() { done(err) })
 }

@@ -3,7 +3,6 @@ package evloop
 import (
 	"cmp"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"time"
@@ -17,6 +16,7 @@ var errNotInTask = errors.New("evloop: a stream's Conn can read and write only i
 
 // taskConn is a stream as tasks see it.
 type taskConn struct {
+	loop   *Loop
 	stream *Stream
 	closed bool
 	owner  *Task
@@ -44,10 +44,10 @@ type connSide struct {
 // connection also has the method CloseWrite. If the first task to use it panics, the
 // stream is aborted; a task that returns leaves it open.
 func (s *Stream) Conn() net.Conn {
-	c, ok := s.extras().follower.(*taskConn)
+	c, ok := observerOf[*taskConn](s)
 	if !ok {
-		c = &taskConn{stream: s, reading: connSide{deadline: never}, writing: connSide{deadline: never}}
-		s.more.follower = c
+		c = &taskConn{loop: s.loop, stream: s, reading: connSide{deadline: never}, writing: connSide{deadline: never}}
+		s.observe(c)
 	}
 	c.noteUser()
 	s.SetThrottle(false) // Write waits instead
@@ -71,14 +71,14 @@ func (c *taskConn) onData(p []byte) int {
 
 func (c *taskConn) onEnd([]byte) { c.reading.waiters.wake((*Task).wakeNext) }
 
-// changed makes the waiting tasks look at the stream again.
-func (c *taskConn) changed() {
+// streamChanged makes the waiting tasks look at the stream again.
+func (c *taskConn) streamChanged(*Stream, streamEvent) {
 	c.reading.waiters.wake((*Task).wakeSoon)
 	c.writing.waiters.wake((*Task).wakeSoon)
 }
 
 func (c *taskConn) noteUser() {
-	if t := c.stream.loop.tasks.current; t != nil && (c.owner == nil || c.owner.finished) {
+	if t := c.loop.tasks.current; t != nil && (c.owner == nil || c.owner.finished) {
 		c.owner = t
 		t.own(c.stream)
 	}
@@ -86,7 +86,7 @@ func (c *taskConn) noteUser() {
 
 // acquire waits for the calling task's turn on one side.
 func (c *taskConn) acquire(side *connSide) (*Task, error) {
-	t := c.stream.loop.tasks.current
+	t := c.loop.tasks.current
 	if t == nil {
 		return nil, errNotInTask
 	}
@@ -115,7 +115,7 @@ func (c *taskConn) obstacle(side *connSide) error {
 	if c.closed {
 		return ErrClosed
 	}
-	if side.deadline != never && side.deadline <= c.stream.loop.clock.now() {
+	if side.deadline != never && side.deadline <= c.loop.clock.now() {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
@@ -134,13 +134,11 @@ func (c *taskConn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	if s.in != nil {
-		n := copy(p, s.in.Bytes())
-		s.in = s.loop.streams.blocks.Consume(s.in, n)
+	if n := s.readKept(p); n > 0 {
 		return n, nil
 	}
 	for c.into = p; c.into != nil; {
-		if err := cmp.Or(c.obstacle(&c.reading), c.endOfInput()); err != nil {
+		if err := cmp.Or(c.obstacle(&c.reading), s.inputError()); err != nil {
 			return 0, err
 		}
 		s.Resume()
@@ -151,17 +149,6 @@ func (c *taskConn) Read(p []byte) (int, error) {
 	return c.filled, nil
 }
 
-// endOfInput returns why no more input will come, if that is so.
-func (c *taskConn) endOfInput() error {
-	switch s := c.stream; {
-	case s.is(readEnded):
-		return io.EOF
-	case s.is(closing):
-		return cmp.Or(s.closeCause(), ErrClosed)
-	}
-	return nil
-}
-
 func (c *taskConn) Write(p []byte) (written int, err error) {
 	t, err := c.acquire(&c.writing)
 	if err != nil {
@@ -170,7 +157,7 @@ func (c *taskConn) Write(p []byte) (written int, err error) {
 	defer c.writing.release()
 	s := c.stream
 	for {
-		if s.aboveHighWater() && !s.is(writeShut) {
+		if s.aboveHighWater() && s.isWritable() {
 			err = t.waitIn(&c.writing.waiters, c.writing.deadline)
 			c.burst = 0
 		} else if c.burst >= writeBurst && !t.unwinding {
@@ -179,10 +166,11 @@ func (c *taskConn) Write(p []byte) (written int, err error) {
 		} else {
 			n, err := s.Write(p[written:min(len(p), written+s.safeWriteSize())])
 			if err != nil {
-				return written, cmp.Or(s.closeCause(), err)
+				return written, cmp.Or(s.closeError(), err)
 			}
 			c.burst += n
-			if written += n; written == len(p) {
+			written += n
+			if written == len(p) {
 				return written, nil
 			}
 		}
@@ -218,8 +206,9 @@ func (c *taskConn) setDeadline(side *connSide, t time.Time) error {
 	if c.closed {
 		return ErrClosed
 	}
-	if side.deadline = never; !t.IsZero() {
-		side.deadline = instant(0).add(t.Sub(c.stream.loop.clock.start))
+	side.deadline = never
+	if !t.IsZero() {
+		side.deadline = instant(0).add(t.Sub(c.loop.clock.start))
 	}
 	side.waiters.wake((*Task).wakeSoon)
 	return nil

@@ -7,39 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // ListenTLS is [Loop.Listen] for TLS: onAccept gets each stream after its handshake.
-// Handshakes run off the loop, and so do config's callbacks. They are bounded by
+// Handshakes compute off the loop, and so do config's callbacks. They are bounded by
 // [Options.MaxHandshakes] and [Options.HandshakeTimeout], and failures are logged.
 func (l *Loop) ListenTLS(network, address string, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
 	require(onAccept != nil, "ListenTLS", "callback")
-	return withTLS(config, func() (*Listener, error) { return l.Listen(network, address, onAccept) })
+	return l.listenTLS(portKey{network: network, address: address}, config, onAccept)
 }
 
 // ServeTLS is [Loop.ListenTLS] for a listener that exists already, as in [Loop.Serve].
 func (l *Loop) ServeTLS(socket net.Listener, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
+	require(socket != nil, "ServeTLS", "listener")
 	require(onAccept != nil, "ServeTLS", "callback")
-	return withTLS(config, func() (*Listener, error) { return l.Serve(socket, onAccept) })
-}
-
-func withTLS(config *tls.Config, listen func() (*Listener, error)) (*Listener, error) {
-	if config == nil || len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil {
-		return nil, errors.New("evloop: the TLS configuration has no certificate")
-	}
-	ln, err := listen()
-	if err == nil {
-		ln.tls = &tlsAcceptor{config: config}
-		ln.tls.ctx, ln.tls.cancel = context.WithCancel(context.Background())
-	}
-	return ln, err
+	return l.listenTLS(portKey{socket: socket}, config, onAccept)
 }
 
 // DialTLS is [Loop.Dial] for TLS: done gets the stream after the handshake. A nil
@@ -50,123 +35,185 @@ func (l *Loop) DialTLS(ctx context.Context, network, address string, config *tls
 		config = config.Clone()
 		config.ServerName = host
 	}
-	timeout := l.opts.HandshakeTimeout
-	l.dial(ctx, "DialTLS", network, address, done, func(ctx context.Context, conn net.Conn) (connection, error) {
-		layer, err := handshake(ctx, conn, tls.Client, config, timeout)
+	at := site{"DialTLS", funcPC(done)}
+	l.dial(ctx, at, network, address, func(s *Stream, err error) {
 		if err != nil {
-			return connection{}, err
+			handOver(nil, err, done)
+			return
 		}
-		c, err := detachConn(conn)
-		c.tls = layer
-		return c, err
+		h := &handshake{stream: s, config: config, client: true}
+		h.start(ctx, at, func(err error) {
+			l.invoke(at.pc, func() { handOver(s, err, done) })
+		})
 	})
 }
 
 // ConnectionState returns the details of a TLS stream's handshake, also after
 // closing. For any other stream ok is false.
 func (s *Stream) ConnectionState() (state tls.ConnectionState, ok bool) {
-	if !s.is(isTLS) {
-		return state, false
+	if t, ok := s.carrier().(*transport.TLS); ok {
+		return t.State(), true
 	}
-	return s.more.tls.conn.ConnectionState(), true
+	return state, false
 }
 
-// tlsAcceptor is a listener's handshakes.
-type tlsAcceptor struct {
-	config     *tls.Config
-	ctx        context.Context
-	cancel     context.CancelFunc
-	handshakes int
-	faults     complaints
-	waiting    *accepted // for a second descriptor, while the listener backs off
+func (l *Loop) listenTLS(key portKey, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
+	if err := checkCertificate(config); err != nil {
+		return nil, err
+	}
+	ln, err := l.listen(key, onAccept)
+	if err == nil {
+		ln.tls, ln.handshakes = config, make(map[*Stream]struct{})
+	}
+	return ln, err
 }
 
-// handshake takes an accepted socket through its handshake and on to onAccept.
-func (a *tlsAcceptor) handshake(ln *Listener, client accepted) {
-	// The runtime's poller lets go of a descriptor only by closing it, so it gets a
-	// duplicate. That is made first, while the client can still be left to wait.
-	dup, err := sys.DupFD(client.fd)
-	if err != nil {
-		a.waiting = new(client)
-		ln.backOff(err)
-		return
+func checkCertificate(config *tls.Config) error {
+	if config == nil || len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil {
+		return errors.New("evloop: the TLS configuration has no certificate")
 	}
-	l, c := ln.loop, ln.describe(client)
-	conn := &fileConn{os.NewFile(uintptr(dup), "socket"), c.local, c.remote}
-	a.handshakes++
-	work := func(ctx context.Context) (*tlsLayer, error) {
-		return handshake(ctx, conn, tls.Server, a.config, l.opts.HandshakeTimeout)
-	}
-	startJob(a.ctx, l, noLane, site{"TLS handshake", funcPC(ln.onAccept)}, work, func(layer *tlsLayer, err error) {
-		a.handshakes--
-		_ = conn.Close() // the socket lives on in c
-		if err == nil && !ln.stopped && l.isOpen() {
-			c.tls = layer
-			ln.updateInterest()
-			ln.announce(l.attach(c))
-			return
-		}
-		c.discard()
-		if err != nil && !ln.stopped {
-			ln.complain(&a.faults, "evloop: TLS handshake failed", err)
-		}
-		ln.connectionEnded()
+	return nil
+}
+
+// shakeHands takes an accepted stream through its handshake and on to onAccept.
+func (ln *Listener) shakeHands(s *Stream) {
+	ln.handshakes[s] = struct{}{}
+	h := &handshake{stream: s, config: ln.tls}
+	h.start(context.Background(), site{"TLS handshake", funcPC(ln.onAccept)}, func(err error) {
+		delete(ln.handshakes, s)
+		ln.updateInterest()
 		ln.finishIfIdle()
+		if err == nil {
+			ln.announce(s)
+		} else if !errors.Is(err, ErrClosed) {
+			ln.handshakeFaults.log(ln.loop, "evloop: TLS handshake failed", "listener", ln.Addr(), err)
+		}
 	})
 }
 
-// retryWaiting gives the client that is waiting, if any, another try.
-func (a *tlsAcceptor) retryWaiting(ln *Listener) {
-	if client := a.waiting; client != nil {
-		a.waiting = nil
-		a.handshake(ln, *client)
-	}
+// A handshake is a barrier in a stream's output. Once it is reached it has the transport
+// to itself, and it ends by putting TLS around that.
+type handshake struct {
+	request
+	stream *Stream
+	config *tls.Config
+	client bool
+
+	ctx       context.Context
+	timeout   *Timer
+	session   *transport.Handshake // nil until the barrier is reached
+	computing bool
+	over      bool
+	err       error
+	done      func(error) // runs from the pending queue, and not as a callback
 }
 
-// stop ends the handshakes, begun or not.
-func (a *tlsAcceptor) stop() {
-	a.cancel()
-	if a.waiting != nil {
-		_ = unix.Close(a.waiting.fd) // never used
-		a.waiting = nil
-	}
+func (h *handshake) start(ctx context.Context, at site, done func(error)) {
+	l := h.stream.loop
+	h.ctx, h.done = ctx, done
+	l.requests.begin(h, at)
+	l.watch(ctx, &h.request)
+	l.pinClock()
+	h.timeout = l.newInternalTimer(realTimeTimer, func() { h.fail(os.ErrDeadlineExceeded) })
+	h.timeout.Reset(l.opts.HandshakeTimeout)
+	h.stream.owed++
+	h.stream.suspendInput()
+	h.stream.queueBarrier(h)
 }
 
-// describe returns an accepted socket with its addresses.
-func (ln *Listener) describe(client accepted) connection {
-	c := connection{fd: client.fd, local: ln.addr}
-	if ln.wildcard {
-		c.local = net.TCPAddrFromAddrPort(netip.AddrPortFrom(sys.LocalIP(c.fd), ln.port))
+func (h *handshake) reached() (waits Events, done bool) {
+	s := h.stream
+	l := s.loop
+	if h.computing {
+		return 0, false
 	}
-	if client.peer.IsValid() {
-		c.remote = net.TCPAddrFromAddrPort(client.peer)
-	} else {
-		c.remote = &net.UnixAddr{Net: "unix", Name: sys.PeerPath(c.fd)}
+	if h.session == nil {
+		h.session = transport.NewHandshake(h.ctx, s.carrier(), s.takeInput(), transport.HandshakeConfig{
+			TLS: h.config, Client: h.client, Local: s.LocalAddr(), Remote: s.RemoteAddr(),
+			Buffers: &l.streams.tls, Catch: catchAsError,
+		})
 	}
-	return c
+	wait, err := h.session.Advance(l.streams.spareBuffer())
+	switch {
+	case wait != 0:
+		s.postpone(Events(wait), err)
+		return Events(wait), false
+	case err != nil:
+		h.fail(s.describe("read", err))
+	case h.session.Done():
+		s.restoreInput(h.session.Result(l.newNotifier(s)))
+		h.drop(nil)
+		return 0, true
+	default:
+		h.compute()
+	}
+	return 0, false
 }
 
-// fileConn is net.FileConn without the further descriptor that it takes.
-type fileConn struct {
-	*os.File
-	local, remote net.Addr
-}
-
-func (c *fileConn) LocalAddr() net.Addr  { return c.local }
-func (c *fileConn) RemoteAddr() net.Addr { return c.remote }
-
-// handshake blocks until conn, wrapped by side, is ready to move onto a loop.
-func handshake(ctx context.Context, conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn,
-	config *tls.Config, timeout time.Duration,
-) (*tlsLayer, error) {
-	layer := &tlsLayer{wire: tlsWire{Conn: conn}}
-	layer.conn = side(&layer.wire, config)
-	err := conn.SetDeadline(time.Now().Add(timeout))
-	if err == nil {
-		err = layer.conn.HandshakeContext(ctx)
+func (h *handshake) compute() {
+	work := func(context.Context) error {
+		h.session.Compute()
+		return nil
 	}
+	_, err := h.stream.loop.startStep(noLane, h.site, work, func(error) {
+		h.computing = false
+		if h.over {
+			h.finish()
+		} else {
+			h.stream.send(nil)
+		}
+	})
+	h.computing = err == nil
 	if err != nil {
-		return nil, fmt.Errorf("TLS handshake with %v: %w", conn.RemoteAddr(), err)
+		h.fail(err)
 	}
-	return layer, nil
+}
+
+func (h *handshake) cancel(cause error) { h.fail(cause) }
+
+// fail closes the stream without a reset, which could overtake the alert.
+func (h *handshake) fail(err error) {
+	if !h.over {
+		h.stream.release(fmt.Errorf("TLS handshake with %v: %w", h.stream.RemoteAddr(), err), false)
+	}
+}
+
+func (h *handshake) drop(cause error) {
+	h.over, h.err = true, cause
+	h.timeout.Stop()
+	if h.computing {
+		h.session.Interrupt()
+	} else {
+		h.finish()
+	}
+}
+
+func (h *handshake) finish() {
+	s := h.stream
+	l := s.loop
+	if h.session != nil {
+		h.session.Abandon()
+	}
+	l.requests.end(&h.request)
+	l.enqueue(step(func() {
+		l.unpinClock()
+		s.owed--
+		if h.err == nil && !l.isOpen() {
+			s.abort(ErrClosed)
+		}
+		if h.err == nil && s.isReleased() {
+			h.err = s.closeError()
+		}
+		h.done(h.err)
+	}))
+}
+
+func catchAsError(fn func(), after func(error)) {
+	catch(fn, func(panicked *PanicError) {
+		if panicked != nil {
+			after(panicked)
+		} else {
+			after(nil)
+		}
+	})
 }

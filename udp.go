@@ -31,7 +31,7 @@ type UDP struct {
 	fd       int // the socket's, or -1
 	router   datagram.Router
 	closing  bool // Close was called, or the socket has closed
-	faults   complaints
+	faults   logLimiter
 	shortage *shortage
 
 	udpReceiver
@@ -125,7 +125,7 @@ func (l *Loop) newUDP(socket datagram.Socket) *UDP {
 	} else {
 		l.registry.add(u)
 	}
-	socket.Start(udpNotifier{u})
+	socket.Start(l.newNotifier(u))
 	return u
 }
 
@@ -163,7 +163,7 @@ func (u *UDP) OnDatagram(fn func(p []byte, from netip.AddrPort, err error)) {
 	require(fn != nil, "OnDatagram", "callback")
 	if !u.closing {
 		u.onDatagram = fn
-		u.update()
+		u.updateInterest()
 	}
 }
 
@@ -179,13 +179,13 @@ func (u *UDP) SetMaxSize(n int) {
 // Pause stops receiving. Datagrams wait in the kernel, which drops those it has no room for.
 func (u *UDP) Pause() {
 	u.paused = true
-	u.update()
+	u.updateInterest()
 }
 
 // Resume undoes Pause.
 func (u *UDP) Resume() {
 	u.paused = false
-	u.update()
+	u.updateInterest()
 	u.scheduleKept()
 }
 
@@ -236,8 +236,8 @@ func (u *UDP) ready(events Events) {
 	}
 }
 
-// update tells the loop and the poller what the socket is waiting for.
-func (u *UDP) update() {
+// updateInterest tells the loop and the poller what the socket is waiting for.
+func (u *UDP) updateInterest() {
 	if u.closed {
 		return
 	}
@@ -258,13 +258,16 @@ func (u *UDP) update() {
 	}
 }
 
+// endpointClosed never comes, since a datagram socket closes at once.
+func (u *UDP) endpointClosed() {}
+
 // awaitBuffers stops polling one direction for a while. See shortage.
 func (u *UDP) awaitBuffers(direction Events) {
 	if u.shortage == nil {
-		u.shortage = u.loop.newShortage(u.update)
+		u.shortage = u.loop.newShortage(u.updateInterest)
 	}
 	u.shortage.mute(direction)
-	u.update()
+	u.updateInterest()
 }
 
 // complain logs an error that no callback is there to be told of.
@@ -354,17 +357,4 @@ func (u *UDP) deliverKept() {
 		u.unreported = nil
 		u.loop.invoke(funcPC(u.onDatagram), func() { u.onDatagram(nil, u.router.Remote, err) })
 	}
-}
-
-// udpNotifier hears from a socket that has no descriptor.
-type udpNotifier struct{ u *UDP }
-
-func (n udpNotifier) Notify(events transport.Events) {
-	u := n.u
-	u.loop.postUnlessClosing(step(func() {
-		if !u.closed {
-			defer u.update() // the socket notifies again if it has more
-			u.ready(Events(events))
-		}
-	}))
 }

@@ -129,7 +129,7 @@ func (u *UDP) send() {
 	case left < before:
 		u.deadline.Reset(u.loop.opts.CloseTimeout)
 	}
-	u.update()
+	u.updateInterest()
 }
 
 // sendQueue returns when the queue is empty or the kernel is full.

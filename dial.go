@@ -9,49 +9,60 @@ import (
 	"time"
 
 	"github.com/evloop/evloop/internal/dnsquery"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // Dial connects to address and gives done the stream. Networks and addresses are
 // those of [net.Dial], for tcp and unix. Neither resolving nor connecting uses the
 // loop or a slot of the pool. With a nil done the connection is closed again.
 func (l *Loop) Dial(ctx context.Context, network, address string, done func(*Stream, error)) {
-	l.dial(ctx, "Dial", network, address, done, func(_ context.Context, conn net.Conn) (connection, error) {
-		return detachConn(conn)
+	l.dial(ctx, site{"Dial", funcPC(done)}, network, address, func(s *Stream, err error) { handOver(s, err, done) })
+}
+
+// dial connects off the loop, and calls connected as a callback.
+func (l *Loop) dial(ctx context.Context, at site, network, address string, connected func(*Stream, error)) {
+	if err := cmp.Or(l.checkStart(ctx, at.kind), transport.CheckNetwork(network)); err != nil {
+		failRequest(l, connected, err)
+		return
+	}
+	connect := func(ctx context.Context) (transport.Connection, error) {
+		conn, err := l.connect(ctx, network, address)
+		if err != nil {
+			return transport.Connection{}, err
+		}
+		c, err := transport.FromConn(conn)
+		if err != nil {
+			return c, errors.Join(err, conn.Close())
+		}
+		return c, nil
+	}
+	startJob(ctx, l, noLane, at, connect, func(c transport.Connection, err error) {
+		switch {
+		case !l.isOpen():
+			if err == nil {
+				c.Discard(false)
+			}
+			connected(nil, ErrClosed)
+		case err != nil:
+			connected(nil, err)
+		default:
+			connected(l.newStream(c, nil), nil)
+		}
 	})
 }
 
-// dial connects, and has finish turn the result into a connection, off the loop.
-func (l *Loop) dial(ctx context.Context, where, network, address string, done func(*Stream, error),
-	finish func(context.Context, net.Conn) (connection, error),
-) {
-	if err := cmp.Or(l.checkStart(ctx, where), checkStreamNetwork(network)); err != nil {
-		failRequest(l, done, err)
-		return
+// handOver gives done the outcome of a dial, inside a callback.
+func handOver(s *Stream, err error, done func(*Stream, error)) {
+	switch {
+	case done == nil && err == nil:
+		s.release(nil, false)
+	case done == nil:
+	case err != nil:
+		done(nil, err)
+	default:
+		defer s.abortOnPanic()
+		done(s, nil)
 	}
-	connect := func(ctx context.Context) (connection, error) {
-		conn, err := l.connect(ctx, network, address)
-		if err != nil {
-			return connection{}, err
-		}
-		defer conn.Close() // on success it is closed already
-		return finish(ctx, conn)
-	}
-	startJob(ctx, l, noLane, site{where, funcPC(done)}, connect, func(c connection, err error) {
-		if err == nil && (done == nil || !l.isOpen()) {
-			c.discard()
-		}
-		switch {
-		case done == nil:
-		case !l.isOpen():
-			done(nil, ErrClosed)
-		case err != nil:
-			done(nil, err)
-		default:
-			s := l.attach(c)
-			defer s.abortOnPanic()
-			done(s, nil)
-		}
-	})
 }
 
 // connect runs off the loop. It leaves no query behind, however it ends.

@@ -1,0 +1,84 @@
+package evloop
+
+import (
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/evloop/evloop/internal/transport"
+)
+
+// Adopt takes over a TCP or Unix connection, such as one hijacked from net/http.
+// The stream's input starts with a copy of buffered: the bytes that were read from
+// conn and not yet used. On success conn is closed, and on failure left as it was.
+//
+// The stream is not throttled, as it may be a client's; a server that replies to
+// requests should call [Stream.SetThrottle].
+func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
+	require(conn != nil, "Adopt", "connection")
+	if !l.isOpen() {
+		return nil, ErrClosed
+	}
+	c, err := transport.FromConn(conn)
+	if err != nil {
+		return nil, fmt.Errorf("evloop: Adopt: %w", err)
+	}
+	c.FD.MarkUsed() // Close must also protect what was written to conn
+	s := l.newStream(c, nil)
+	s.keep(buffered)
+	return s, nil
+}
+
+// AdoptFile takes over a pipe, a stream socket or a terminal. On success f is closed.
+// The stream can read, write or both, as f could.
+//
+// The descriptor is made non-blocking, and so are its duplicates in other processes.
+func (l *Loop) AdoptFile(f *os.File) (*Stream, error) {
+	require(f != nil, "AdoptFile", "file")
+	if !l.isOpen() {
+		return nil, ErrClosed
+	}
+	c, err := transport.FromFile(f, l.checkPollable)
+	if err != nil {
+		return nil, &os.PathError{Op: "adopt", Path: f.Name(), Err: err}
+	}
+	return l.newStream(c, nil), nil
+}
+
+// Stdin opens [os.Stdin] as a stream that can be read, whether it is a terminal, a
+// pipe, a socket, a file or /dev/null. Each call opens another stream, so keep the one.
+//
+// The descriptor's flags, which the shell shares, are never changed, and closing the
+// stream leaves it open. For a terminal's raw mode, use golang.org/x/term on os.Stdin.
+func (l *Loop) Stdin() (*Stream, error) { return l.openStandard(os.Stdin, transport.Readable) }
+
+// Stdout is like [Loop.Stdin], for writing to [os.Stdout]. A slow disk or a stalled
+// reader never blocks the loop. Flush and Close mean that the descriptor has the
+// bytes, and [Loop.Close] writes what it will take without waiting for a reader. A
+// reader that has gone gives EPIPE, not a signal.
+func (l *Loop) Stdout() (*Stream, error) { return l.openStandard(os.Stdout, transport.Writable) }
+
+// Stderr is [Loop.Stdout] for [os.Stderr].
+func (l *Loop) Stderr() (*Stream, error) { return l.openStandard(os.Stderr, transport.Writable) }
+
+func (l *Loop) openStandard(f *os.File, direction transport.Events) (*Stream, error) {
+	if !l.isOpen() {
+		return nil, ErrClosed
+	}
+	c, err := transport.FromStandard(f, direction, l.checkPollable)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: f.Name(), Err: err}
+	}
+	return l.newStream(c, nil), nil
+}
+
+// newPipeStream owns fd, a non-blocking end of a pipe that is Readable or Writable.
+func (l *Loop) newPipeStream(fd int, direction Events) *Stream {
+	lacks := transport.Events(allEvents &^ direction)
+	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Pipe), Lacks: lacks}, nil)
+}
+
+// newUnixStream owns fd, a non-blocking, connected Unix socket.
+func (l *Loop) newUnixStream(fd int) *Stream {
+	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Unix)}, nil)
+}

@@ -1,0 +1,123 @@
+package evloop
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/evloop/evloop/internal/backoff"
+	"github.com/evloop/evloop/internal/transport"
+)
+
+// This file is what streams, listeners and UDP sockets share in waiting on their endpoints.
+
+// An endpointOwner is a handle whose endpoint may have to report its own readiness.
+type endpointOwner interface {
+	source
+	// updateInterest calls the endpoint's Want.
+	updateInterest()
+	// endpointClosed follows a Close of the endpoint that had to wait.
+	endpointClosed()
+}
+
+// A notifier brings such reports to the loop, merged, through the pending queue.
+type notifier struct {
+	loop   *Loop
+	owner  endpointOwner
+	events atomic.Uint32 // not zero while it is queued
+}
+
+func (l *Loop) newNotifier(owner endpointOwner) *notifier { return &notifier{loop: l, owner: owner} }
+
+// Notify implements transport.Notifier.
+func (n *notifier) Notify(events transport.Events) {
+	if before := n.events.Or(uint32(events)); before == 0 {
+		n.loop.enqueue(n)
+	}
+}
+
+func (n *notifier) run(l *Loop) {
+	events := transport.Events(n.events.Swap(0))
+	switch {
+	case events&transport.Closed != 0:
+		n.owner.endpointClosed()
+	case !n.owner.base().closed && l.isOpen():
+		defer n.owner.updateInterest() // also when a callback's panic leaves the run
+		n.owner.ready(Events(events))
+	}
+}
+
+const (
+	minShortageDelay = time.Millisecond
+	maxShortageDelay = 256 * time.Millisecond
+)
+
+// A shortage is a handle's wait for the kernel to have buffers again. Nothing announces
+// that, and meanwhile the descriptor looks ready, so polling it would spin. Instead
+// the direction that failed is muted, for longer each time. Nil is no shortage.
+type shortage struct {
+	timer *Timer
+	delay time.Duration // the last since there was progress
+	muted Events
+}
+
+// newShortage calls update each time a wait is over.
+func (l *Loop) newShortage(update func()) *shortage {
+	sh := new(shortage)
+	sh.timer = l.newInternalTimer(realTimeTimer, func() {
+		sh.muted = 0
+		update()
+	})
+	return sh
+}
+
+func (sh *shortage) mute(direction Events) {
+	sh.muted |= direction
+	if !sh.timer.active {
+		sh.delay = backoff.Next(sh.delay, minShortageDelay, maxShortageDelay)
+		sh.timer.Reset(sh.delay)
+	}
+}
+
+// allow returns the part of want that is worth polling for.
+func (sh *shortage) allow(want Events) Events {
+	if sh == nil {
+		return want
+	}
+	return want &^ sh.muted
+}
+
+// lasting reports whether even the longest wait has come.
+func (sh *shortage) lasting() bool { return sh != nil && sh.delay == maxShortageDelay }
+
+// progress makes the next wait a short one.
+func (sh *shortage) progress() {
+	if sh != nil {
+		sh.delay = 0
+	}
+}
+
+func (sh *shortage) stop() {
+	if sh != nil {
+		sh.timer.Stop()
+	}
+}
+
+const logGap = 10 * time.Second
+
+// A logLimiter keeps a fault that clients can repeat at will from flooding the log.
+type logLimiter struct {
+	next    instant
+	skipped int
+}
+
+// log warns of err, which befell the kind of handle that is bound to addr.
+func (c *logLimiter) log(l *Loop, message, kind string, addr fmt.Stringer, err error) {
+	now := l.clock.real()
+	if now < c.next {
+		c.skipped++
+		return
+	}
+	l.logger().Warn(message, kind, addr, "error", err, "unlogged", c.skipped)
+	*c = logLimiter{next: now.add(logGap)}
+}

@@ -1,0 +1,235 @@
+package evloop
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/evloop/evloop/internal/backoff"
+	"github.com/evloop/evloop/internal/portshare"
+	"github.com/evloop/evloop/internal/transport"
+)
+
+const (
+	acceptsPerEvent  = 64 // so that a flood of clients does not starve the connected ones
+	minAcceptBackoff = 5 * time.Millisecond
+	maxAcceptBackoff = 250 * time.Millisecond
+)
+
+// Listener accepts connections. When the process runs out of descriptors it logs
+// that, leaves new clients waiting in the kernel, and tries again. Closing it leaves
+// the accepted streams open.
+type Listener struct {
+	handle
+	socket   transport.Listener
+	shared   *portshare.Port[transport.Connection] // if not nil, it gets the connections
+	origin   *origin                               // of the latest connection, which the next is likely to share
+	onAccept func(*Stream)
+
+	tls        *tls.Config
+	handshakes map[*Stream]struct{}
+
+	conns, maxConns int
+	stopped         bool      // the socket is closed; the close callback waits for handshakes
+	closing         keepAlive // while the socket takes time to close
+	cause           error
+
+	backoff                       time.Duration
+	retry                         *Timer
+	acceptFaults, handshakeFaults logLimiter
+}
+
+// Listen listens on address and calls onAccept with each connection. Networks and
+// addresses are those of [net.Listen], for tcp and unix. A host name is resolved
+// within the call, which blocks the loop; an IP address is not.
+func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
+	require(onAccept != nil, "Listen", "callback")
+	return l.listen(portKey{network: network, address: address}, onAccept)
+}
+
+// Serve is [Loop.Listen] for a TCP or Unix listener that exists already. On success
+// it belongs to the loop, and must not be used again.
+func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, error) {
+	require(socket != nil, "Serve", "listener")
+	require(onAccept != nil, "Serve", "callback")
+	return l.listen(portKey{socket: socket}, onAccept)
+}
+
+// portKey says where to listen: on an address, or on a listener that exists.
+type portKey struct {
+	network, address string
+	socket           net.Listener
+}
+
+func (k portKey) open() (transport.Listener, error) {
+	if k.socket == nil {
+		return transport.Listen(k.network, k.address)
+	}
+	socket, err := transport.FromListener(k.socket)
+	if err != nil {
+		return nil, fmt.Errorf("evloop: Serve: %w", err)
+	}
+	return socket, nil
+}
+
+func (l *Loop) listen(key portKey, onAccept func(*Stream)) (*Listener, error) {
+	if !l.isOpen() {
+		return nil, ErrClosed
+	}
+	if ports := l.streams.ports; ports != nil {
+		return ports.join(l, key, onAccept)
+	}
+	socket, err := key.open()
+	if err != nil {
+		return nil, err
+	}
+	return l.newListener(socket, onAccept), nil
+}
+
+func (l *Loop) newListener(socket transport.Listener, onAccept func(*Stream)) *Listener {
+	ln := &Listener{handle: l.newHandle(), socket: socket, onAccept: onAccept}
+	ln.retry = l.newInternalTimer(realTimeTimer, ln.updateInterest)
+	socket.Start(l.newNotifier(ln))
+	if fd, ok := socket.Number(); ok {
+		l.claim(fd, ln)
+	} else {
+		l.registry.add(ln)
+	}
+	ln.setActive(true)
+	ln.updateInterest()
+	return ln
+}
+
+// Addr returns the address listened on, also after closing.
+func (ln *Listener) Addr() net.Addr { return ln.socket.Addr() }
+
+// SetMaxConns caps the listener's open connections, handshakes included. Further
+// clients wait in the kernel's queue. Zero or less means no cap.
+func (ln *Listener) SetMaxConns(n int) {
+	ln.maxConns = n
+	ln.updateInterest()
+}
+
+// Close stops listening, and removes a Unix socket's path. See [Handle].
+func (ln *Listener) Close() error {
+	if ln.stopped {
+		return ErrClosed
+	}
+	ln.abort(nil)
+	return nil
+}
+
+func (ln *Listener) closeIntake() { ln.abort(nil) }
+
+func (ln *Listener) abort(cause error) {
+	ln.stop(cause)
+	for s := range ln.handshakes {
+		s.release(ErrClosed, false)
+	}
+}
+
+// stop closes the socket.
+func (ln *Listener) stop(cause error) {
+	if ln.stopped {
+		return
+	}
+	ln.stopped, ln.cause = true, cause
+	ln.setActive(false)
+	ln.retry.Stop()
+	if fd, ok := ln.socket.Number(); ok {
+		ln.loop.unclaim(fd)
+	}
+	if done := ln.socket.Close(cause == nil); !done {
+		ln.closing.start(ln, ln.site())
+	}
+	ln.finishIfIdle()
+}
+
+func (ln *Listener) endpointClosed() {
+	ln.closing.stop()
+	ln.finishIfIdle()
+}
+
+func (ln *Listener) finishIfIdle() {
+	if ln.stopped && len(ln.handshakes) == 0 && !ln.closing.inFlight() {
+		ln.finish(ln.cause)
+	}
+}
+
+func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
+
+func (ln *Listener) accepting() bool {
+	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
+		len(ln.handshakes) < ln.loop.opts.MaxHandshakes && (ln.shared == nil || !ln.shared.Full())
+}
+
+func (ln *Listener) updateInterest() {
+	if ln.stopped {
+		return
+	}
+	var want transport.Events
+	if ln.accepting() {
+		want = transport.Readable
+	}
+	want = ln.socket.Want(want)
+	if fd, ok := ln.socket.Number(); ok {
+		if err := ln.loop.setInterest(fd, Events(want)); err != nil {
+			ln.backOff(err)
+		}
+	}
+}
+
+func (ln *Listener) connectionEnded() {
+	ln.conns--
+	if ln.maxConns > 0 {
+		ln.updateInterest()
+	}
+}
+
+func (ln *Listener) ready(Events) {
+	for i := 0; i < acceptsPerEvent && ln.accepting(); i++ {
+		c, err := ln.socket.Accept()
+		switch {
+		case err == nil:
+			ln.backoff = 0
+			ln.take(c)
+		case err == transport.ErrAgain: //nolint:errorlint // bare
+			return
+		default:
+			ln.backOff(err)
+		}
+	}
+	ln.updateInterest()
+}
+
+// backOff pauses accepting. The listener stays readable, so going on would spin.
+func (ln *Listener) backOff(err error) {
+	ln.backoff = backoff.Next(ln.backoff, minAcceptBackoff, maxAcceptBackoff)
+	ln.retry.Reset(ln.backoff)
+	ln.acceptFaults.log(ln.loop, "evloop: cannot accept; retrying", "listener", ln.Addr(), err)
+}
+
+// take serves an accepted connection.
+func (ln *Listener) take(c transport.Connection) {
+	if ln.shared != nil {
+		ln.shared.Push(c)
+		return
+	}
+	ln.conns++
+	if o := ln.origin; o == nil || c.Remote != nil || o.remote != nil || o.local != c.Local {
+		ln.origin = &origin{listener: ln, local: c.Local, remote: c.Remote}
+	}
+	s := ln.loop.newStream(c, ln.origin)
+	if ln.tls != nil {
+		ln.shakeHands(s)
+	} else {
+		ln.announce(s)
+	}
+}
+
+// announce hands s to the application.
+func (ln *Listener) announce(s *Stream) {
+	s.SetThrottle(true)
+	s.invoke(funcPC(ln.onAccept), func() { ln.onAccept(s) })
+}
