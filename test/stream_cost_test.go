@@ -12,8 +12,8 @@ import (
 )
 
 func TestStreamIsSmall(t *testing.T) {
-	// The allocator's size class, to which the descriptor table adds 24 bytes.
-	if size := unsafe.Sizeof(evloop.Stream{}); size > 176 {
+	// A size class of the allocator, to which the descriptor table adds 24 bytes.
+	if size := unsafe.Sizeof(evloop.Stream{}); size > 144 {
 		t.Errorf("a Stream takes %d bytes", size)
 	}
 }
