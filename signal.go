@@ -32,7 +32,7 @@ type signalFeed struct {
 // come in no fixed order.
 //
 // It fails with [syscall.EINVAL] for no signals, and for one that a Go program cannot
-// catch, such as SIGKILL, SIGSTOP and SIGPROF.
+// catch, such as SIGKILL, SIGSTOP and SIGPROF, and on macOS SIGPIPE.
 func (l *Loop) Notify(fn func(os.Signal), sigs ...os.Signal) (*Signal, error) {
 	require(fn != nil, "Notify", "callback")
 	if !l.isOpen() {

@@ -20,5 +20,8 @@ func catchableOn(goos string, sig os.Signal) bool {
 	if n == unix.SIGKILL || n == unix.SIGSTOP || n == unix.SIGPROF {
 		return false
 	}
+	if n == unix.SIGPIPE && goos == "darwin" { // the runtime drops it there
+		return false
+	}
 	return unix.SignalName(n) != "" || goos == "linux" && firstRealTime <= n && n <= lastRealTime
 }

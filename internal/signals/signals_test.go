@@ -26,3 +26,9 @@ func TestOnlyLinuxHasRealTimeSignals(t *testing.T) {
 		t.Errorf("signal %d is not the first real-time signal of Linux alone", sig)
 	}
 }
+
+func TestMacOSDoesNotDeliverSIGPIPE(t *testing.T) {
+	if !catchableOn("linux", syscall.SIGPIPE) || catchableOn("darwin", syscall.SIGPIPE) {
+		t.Error("SIGPIPE must be accepted for Linux and refused for macOS")
+	}
+}
