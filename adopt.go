@@ -78,7 +78,8 @@ func (l *Loop) newPipeStream(fd int, direction Events) *Stream {
 	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Pipe), Lacks: lacks}, nil)
 }
 
-// newUnixStream owns fd, a non-blocking, connected Unix socket.
+// newUnixStream owns fd, a non-blocking, connected Unix socket that may be passed descriptors.
 func (l *Loop) newUnixStream(fd int) *Stream {
-	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Unix)}, nil)
+	t := transport.NewRights(fd)
+	return l.newStream(transport.Connection{FD: t.FD, Other: t}, nil)
 }

@@ -8,9 +8,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// closeOnExecFlag would make recvmsg mark the descriptors that it receives.
+const closeOnExecFlag = 0
+
 // ExitDescriptor returns a new descriptor that turns readable when p exits, if the
 // system has such a thing.
 func ExitDescriptor(*os.Process) (fd int, ok bool) { return -1, false }
+
+// GroupDescriptor returns a new descriptor for SignalGroup, if the system has such a thing.
+func GroupDescriptor(*os.Process) (fd int, ok bool) { return -1, false }
+
+// SignalGroup has no descriptor to use on this system.
+func SignalGroup(int, unix.Signal) error { return errors.ErrUnsupported }
 
 // AwaitExit blocks until a child has exited. It does not reap it, so the pid stays taken.
 func AwaitExit(pid int) {
