@@ -187,6 +187,7 @@ func (c *IPC) feed(p []byte) {
 // holding it open.
 func (c *IPC) peerExited() {
 	if c.onMessage == nil {
+		c.receive(c.stream.takeInput()) // what a failed write has read
 		c.stream.drainInput(func(p []byte) { c.receive(p) })
 		c.stream.closeWith(nil)
 	}

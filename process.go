@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"syscall"
@@ -17,7 +18,8 @@ import (
 // Its close callback is the last, after OnExit's and those of its streams. It gets
 // what [exec.Cmd.Wait] would return: nil for status 0, and otherwise usually an
 // [*exec.ExitError]. If closing the process or its loop cut the child or its output
-// short, it gets [ErrClosed].
+// short, it gets [ErrClosed]. If Stdin was aborted, the child took a part of its input
+// for the whole, so status 0 gives an error that wraps the stream's.
 type Process struct {
 	handle
 
@@ -27,15 +29,17 @@ type Process struct {
 	// IPC is the channel to a child that Fork started, and otherwise nil.
 	IPC *IPC
 
-	child    *child.Child
-	exitFD   int // what the loop polls for the exit, or -1
-	onExit   func(*os.ProcessState)
-	state    *os.ProcessState
-	parts    int       // what must still end: the child, and each stream, channel and copier
-	aborting keepAlive // from abort until they have
-	delay    *Timer    // cmd.WaitDelay
-	cause    error     // why the process was cut short
-	err      error     // from waiting, or else from copying
+	child     *child.Child
+	exitFD    int  // what the loop polls for the exit, or -1
+	signalled bool // by Kill
+	abandoned bool // it could not be killed, and is not waited for
+	onExit    func(*os.ProcessState)
+	state     *os.ProcessState
+	parts     int       // what must still end: the child, and each stream, channel and copier
+	aborting  keepAlive // from abort until they have
+	delay     *Timer    // cmd.WaitDelay
+	cause     error     // why the process was cut short
+	err       error     // from waiting, or else from copying
 }
 
 // Pipes says which of a child's standard streams become a [Stream] in the parent.
@@ -58,8 +62,9 @@ const maxUnread = 1 << 20
 // A failure leaves cmd as it was, and nothing to close.
 //
 // Give Stdout and Stderr a reader, or Pause them, before returning to the loop.
-// Output without a reader never holds up the child: it is dropped when it ends or the
-// child exits, and past 1 MiB the stream is aborted with [ErrBufferFull].
+// Output without a reader never holds up the child. It is kept for a reader that comes
+// before the rest of the process has ended, and for [Stream.Conn] even later. Past
+// 1 MiB the stream is aborted with [ErrBufferFull].
 func (l *Loop) Spawn(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
 	require(cmd != nil, "Spawn", "command")
 	return l.spawn(cmd, pipes, 0)
@@ -121,15 +126,22 @@ func (p *Process) OnExit(fn func(*os.ProcessState)) {
 }
 
 // Kill sends sig to the child or, if its SysProcAttr made it the leader of a new
-// process group or session, to that whole group. Once the child has exited it returns
-// [os.ErrProcessDone], so it never hits another process that has the same id.
-func (p *Process) Kill(sig syscall.Signal) error { return p.child.Signal(sig) }
+// process group or session, to that whole group, also after the child has exited and
+// the process has closed. With nobody left it returns [os.ErrProcessDone].
+func (p *Process) Kill(sig syscall.Signal) error {
+	p.signalled = p.signalled || sig != 0
+	return p.child.Signal(sig)
+}
 
-// Close kills the child with SIGKILL if it is still running, and aborts its streams
-// and channel. The child is reaped before the close callback runs. [Loop.Close] does
-// the same. It returns [ErrClosed] the second time, or if the process has closed.
+// Close kills the child and its group with SIGKILL, and aborts its streams and channel.
+// The child is reaped before the close callback runs, unless it cannot be killed, which
+// that callback then reports. [Loop.Close] does the same.
+//
+// It returns [ErrClosed] the second time, or if the process has closed; it still kills
+// what is left of the group.
 func (p *Process) Close() error {
 	if p.closed || p.aborting.inFlight() {
+		_ = p.child.Kill() // the result is the child's, which has been dealt with
 		return ErrClosed
 	}
 	p.abort(ErrClosed)
@@ -142,14 +154,21 @@ func (p *Process) abort(cause error) {
 	}
 	p.aborting.start(p, p.site())
 	p.setActive(false)
-	if err := p.child.Signal(syscall.SIGKILL); !errors.Is(err, os.ErrProcessDone) {
-		p.cause = cause
-	}
+	err := p.child.Kill()
 	if p.exitFD >= 0 { // a closing loop does not poll
 		p.stopPollingExit()
 		go p.wait()
 	}
+	switch {
+	case err == nil:
+		p.cause = cause
+	case !errors.Is(err, os.ErrProcessDone):
+		p.cause = fmt.Errorf("%w, but the child could not be killed: %w", cause, err)
+		p.abandoned = true
+		defer p.partEnded()
+	}
 	p.abortPipes(cause)
+	p.child.AbandonCopying()
 }
 
 func (p *Process) site() site { return site{"process", cmp.Or(funcPC(p.onExit), funcPC(p.onClose))} }
@@ -199,8 +218,11 @@ func (p *Process) dropUnread(s *Stream) {
 }
 
 func (p *Process) streamChanged(_ *Stream, event streamEvent) {
-	if event == streamClosed {
+	switch event {
+	case streamClosed:
 		p.partEnded()
+	case streamEndHeld:
+		p.closeIdlePipes()
 	}
 }
 
@@ -249,28 +271,40 @@ func (p *Process) wait() {
 }
 
 func (p *Process) reaped(state *os.ProcessState, err error) {
-	p.state, p.err = state, cmp.Or(err, p.err)
+	if p.abandoned {
+		return
+	}
+	p.state, p.err = state, cmp.Or(err, p.err, p.inputError())
+	p.watchGroup()
 	defer p.afterExit() // also when the callback's panic leaves the run
 	if fn := p.onExit; fn != nil {
 		p.loop.invoke(funcPC(fn), func() { fn(state) })
 	}
 }
 
+// inputError returns why Stdin was cut, unless that was the child's own doing.
+func (p *Process) inputError() error {
+	if p.Stdin == nil || !p.Stdin.isReleased() {
+		return nil
+	}
+	err := p.Stdin.closeError()
+	_, fromSocket := errors.AsType[*net.OpError](err) // the source of a PipeTo
+	if err == nil || errors.Is(err, syscall.EPIPE) && !fromSocket {
+		return nil
+	}
+	return fmt.Errorf("evloop: the child's input was cut short: %w", err)
+}
+
 // afterExit ends what has no use without the child, and gives the rest cmd.WaitDelay.
 func (p *Process) afterExit() {
 	// Closing a PipeTo's destination closes its source, where the output may still be going.
 	if p.Stdin != nil && !p.Stdin.isPipeDestination() {
-		p.closeStdin()
-	}
-	for _, s := range [...]*Stream{p.Stdout, p.Stderr} {
-		if s != nil && s.isUnread() {
-			s.closeWith(nil)
-		}
+		p.Stdin.closeWith(nil) // what is left goes to a grandchild, or fails with EPIPE
 	}
 	if p.IPC != nil {
 		p.IPC.peerExited()
 	}
-	p.child.StopInput()
+	p.child.LimitReads()
 	if d := p.child.WaitDelay(); d > 0 && p.parts > 1 {
 		p.delay = p.loop.newInternalTimer(realTimeTimer, func() { p.abortPipes(exec.ErrWaitDelay) })
 		p.delay.Reset(d)
@@ -278,10 +312,24 @@ func (p *Process) afterExit() {
 	p.partEnded()
 }
 
-func (p *Process) closeStdin() {
-	if s := p.Stdin; s != nil {
-		s.closeWith(nil)
-		s.abort(os.NewSyscallError("write", syscall.EPIPE)) // if bytes are left
+// closeIdlePipes closes Stdin and the outputs that have no reader, once they are all that
+// is left. Until then a reader may come, as when a task reads one output after the other.
+func (p *Process) closeIdlePipes() {
+	idle := make([]*Stream, 0, 3)
+	for _, s := range [...]*Stream{p.Stdin, p.Stdout, p.Stderr} {
+		if s != nil && !s.isReleased() && (s == p.Stdin || s.isUnread()) {
+			idle = append(idle, s)
+		}
+	}
+	if len(idle) < p.parts {
+		return
+	}
+	for _, s := range idle {
+		if s == p.Stdin {
+			s.closeWith(nil)
+		} else {
+			s.closeUnread()
+		}
 	}
 }
 
@@ -305,10 +353,8 @@ func (p *Process) abortPipes(cause error) {
 
 func (p *Process) partEnded() {
 	p.parts--
-	if p.parts == 1 {
-		p.closeStdin() // if it is open, it is all that is left
-	}
 	if p.parts > 0 {
+		p.closeIdlePipes()
 		return
 	}
 	if p.delay != nil {
@@ -317,3 +363,31 @@ func (p *Process) partEnded() {
 	p.aborting.stop()
 	p.finish(cmp.Or(p.cause, p.err))
 }
+
+// processGroup stands for the group of a child that has exited, for as long as it has
+// members, so that closing the loop reaches them. It does not keep the loop alive.
+type processGroup struct {
+	handle
+	leader *Process
+}
+
+func (p *Process) watchGroup() {
+	l := p.loop
+	g := &processGroup{handle: handle{loop: l}, leader: p}
+	remains := p.child.WatchGroup(func() { l.postUnlessClosing(step(func() { g.abort(nil) })) })
+	if remains {
+		l.registry.add(g)
+	}
+}
+
+func (g *processGroup) abort(cause error) {
+	if !g.closed {
+		_ = g.leader.child.Kill() // the result is the child's, which has exited
+		g.finish(cause)
+	}
+}
+
+func (g *processGroup) site() site { return site{kind: "process group"} }
+
+// unfinished makes a shutdown wait for a group that has been asked to stop.
+func (g *processGroup) unfinished() bool { return g.leader.signalled && !g.leader.unref }

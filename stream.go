@@ -69,6 +69,7 @@ type streamExtras struct {
 	closeCause error  // what OnClose gets, unless something else goes wrong
 	markWaits  Events // what the mark at the front of the queue is waiting for
 	unread     bool   // OnData only stands in for the application's
+	leftover   []byte // the input of a stream that closed unread
 }
 
 // A streamObserver follows a stream without taking the application's callbacks.
@@ -83,6 +84,7 @@ const (
 	streamDrained streamEvent = iota // the backlog fell below high water
 	streamClosing                    // Close has begun, or the stream was aborted
 	streamClosed                     // the close callback has just run
+	streamEndHeld                    // the input has ended, and is kept for a reader that has not come
 )
 
 // streamShared is what all the streams of a loop share.

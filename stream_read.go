@@ -49,7 +49,11 @@ func (s *Stream) OnData(fn func(p []byte) (consumed int)) {
 func (s *Stream) OnEnd(fn func(rest []byte)) {
 	require(fn != nil, "OnEnd", "callback")
 	if !s.closed {
+		held := s.holdsEnd()
 		s.onEnd = fn
+		if held {
+			s.resumeInput()
+		}
 	}
 }
 
@@ -105,6 +109,32 @@ func (s *Stream) readByDefault(fn func([]byte) int) {
 
 // isUnread reports whether the application has shown no interest since readByDefault.
 func (s *Stream) isUnread() bool { return s.extras().unread && s.onEnd == nil && !s.paused }
+
+// holdsEnd reports whether the end must wait with the input before it for a late reader.
+func (s *Stream) holdsEnd() bool { return s.in != nil && s.more != nil && s.isUnread() }
+
+// closeUnread closes a pipe for which no reader has come. What has arrived stays for
+// readKept, and counts as the whole input only if the end has arrived too.
+func (s *Stream) closeUnread() {
+	s.drainInput(func(p []byte) {
+		s.keep(p)
+		s.onData(s.in.Bytes()) // the stand-in consumes nothing, and enforces its limit
+	})
+	s.more.leftover = s.takeInput()
+	switch {
+	case s.closed:
+	case s.reading == readOpen:
+		s.abortAndDiscard(ErrClosed)
+	case s.more.readErr != nil:
+		s.abort(s.more.readErr)
+	case len(s.more.leftover) > 0:
+		s.reading = readEnded
+		s.closeWith(io.ErrUnexpectedEOF)
+	default:
+		s.reading = readEnded
+		s.closeWith(nil)
+	}
+}
 
 // wantsInput reports whether OnData may be called.
 func (s *Stream) wantsInput() bool {
@@ -245,7 +275,11 @@ func (s *Stream) deliver(fresh []byte) {
 	if len(fresh) > 0 || s.in != nil {
 		s.offer(fresh)
 	}
-	if s.reading == readEnding && !s.redelivering && s.wantsInput() {
+	switch {
+	case s.reading != readEnding || s.redelivering || !s.wantsInput():
+	case s.holdsEnd():
+		s.tellObservers(streamEndHeld)
+	default:
 		s.deliverEnd()
 	}
 }
@@ -309,6 +343,11 @@ func (s *Stream) keepInFront(b *buffer.Block) {
 
 // readKept moves input that is waiting for OnData to p.
 func (s *Stream) readKept(p []byte) int {
+	if x := s.more; x != nil && len(x.leftover) > 0 {
+		n := copy(p, x.leftover)
+		x.leftover = x.leftover[n:]
+		return n
+	}
 	if s.in == nil {
 		return 0
 	}

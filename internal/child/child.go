@@ -7,20 +7,22 @@ import (
 	"os"
 	"os/exec"
 	"sync"
-	"syscall"
 	"time"
 )
 
 // Child is a command that has started. One goroutine owns it; only Wait may be called
 // from another.
 type Child struct {
-	cmd        *exec.Cmd
-	leadsGroup bool
-	copiers    []*copier
-	exit       exitDescriptor
+	cmd           *exec.Cmd
+	copiers       []*copier
+	exit          exitDescriptor
+	releaseThread func()
 
-	mu     sync.Mutex // keeps a signal from overlapping with reaping
-	exited bool
+	mu         sync.Mutex // keeps a signal from overlapping with reaping
+	exited     bool
+	group      *group // nil if the child made none, and once it is found empty
+	groupCheck *time.Timer
+	groupEnded func()
 }
 
 // Start starts cmd, and returns the parent's end of each pipe asked for, which the
@@ -30,10 +32,11 @@ func Start(cmd *exec.Cmd, pipes Pipes) (*Child, []End, error) {
 		return nil, nil, err
 	}
 	var w wiring
+	c := &Child{cmd: cmd}
 	original := *cmd
 	err := w.connect(cmd, pipes)
 	if err == nil {
-		err = cmd.Start()
+		c.releaseThread, err = startCommand(cmd)
 	}
 	w.closeChildEnds()
 	if err != nil {
@@ -43,7 +46,8 @@ func Start(cmd *exec.Cmd, pipes Pipes) (*Child, []End, error) {
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = original.Stdin, original.Stdout, original.Stderr
 	cmd.Env, cmd.ExtraFiles = original.Env, original.ExtraFiles
-	return &Child{cmd: cmd, leadsGroup: leadsGroup(cmd), copiers: w.copiers}, w.parentEnds, nil
+	c.group, c.copiers = groupOf(cmd), w.copiers
+	return c, w.parentEnds, nil
 }
 
 // Pid returns the child's process id.
@@ -51,23 +55,6 @@ func (c *Child) Pid() int { return c.cmd.Process.Pid }
 
 // WaitDelay returns how long the command allows its output to outlast it, or 0 for no limit.
 func (c *Child) WaitDelay() time.Duration { return c.cmd.WaitDelay }
-
-// Signal sends sig to the child, or to the group that it leads. Once the child has
-// exited it returns [os.ErrProcessDone].
-func (c *Child) Signal(sig syscall.Signal) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.exited {
-		return os.ErrProcessDone
-	}
-	if c.leadsGroup {
-		reached := signalWithGroup(c.Pid(), sig)
-		if reached {
-			return nil
-		}
-	}
-	return c.cmd.Process.Signal(sig)
-}
 
 // Wait blocks until the child has exited, and reaps it.
 func (c *Child) Wait() (*os.ProcessState, error) {
@@ -83,8 +70,20 @@ func (c *Child) ReapMayBlock() bool { return c.cmd.Cancel != nil }
 func (c *Child) Reap() (*os.ProcessState, error) {
 	c.mu.Lock()
 	c.exited = true
+	if c.group != nil {
+		c.group.pin(c.cmd.Process)
+	}
 	c.mu.Unlock()
+
 	err := c.cmd.Wait()
+	c.releaseThread()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.group != nil {
+		c.group.orphaned = true
+		c.checkGroup(0)
+	}
 	return c.cmd.ProcessState, err
 }
 
@@ -97,20 +96,25 @@ func (c *Child) StartCopying(done func(error)) int {
 	return len(c.copiers)
 }
 
-// StopInput makes the copying from cmd.Stdin end soon.
-func (c *Child) StopInput() {
+// LimitReads ends the copying from cmd.Stdin as soon as that has nothing to give.
+func (c *Child) LimitReads() {
 	for _, copier := range c.copiers {
-		if copier.isInput {
-			copier.stop()
-		}
+		copier.limitReads()
 	}
 }
 
-// StopCopying makes all copying end soon, and reports whether that cut output short.
+// StopCopying closes the copiers' pipes, and reports whether that cut anything short.
 func (c *Child) StopCopying() (cut bool) {
 	for _, copier := range c.copiers {
 		stopped := copier.stop()
-		cut = cut || stopped && !copier.isInput
+		cut = cut || stopped
 	}
 	return cut
+}
+
+// AbandonCopying makes stopped copiers report soon, even from a Read or Write that is stuck.
+func (c *Child) AbandonCopying() {
+	for _, copier := range c.copiers {
+		copier.abandon()
+	}
 }

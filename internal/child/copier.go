@@ -10,38 +10,28 @@ import (
 	"time"
 )
 
-// readerGrace is how long a stopped copier gets to come back from cmd.Stdin's Read,
-// which may wait for input that never comes.
-const readerGrace = 250 * time.Millisecond
+// Nothing can interrupt the command's reader or writer, so a copier that is stuck in
+// one is left to its goroutine after a while.
+const (
+	readerGrace = 250 * time.Millisecond // for each Read once the child has exited
+	writerGrace = time.Second            // for the Write in progress when it is killed
+)
+
+var errWriterStuck = errors.New("evloop: a Write on cmd.Stdout or cmd.Stderr did not return")
 
 // A copier moves bytes, on a goroutine, between a child and a cmd.Stdin, Stdout or
 // Stderr that is not a file. Package exec has copiers too, but nothing can stop them,
 // and it does not tell of the child's exit until they are done.
 type copier struct {
-	pipe    *os.File
-	copy    func() error
-	isInput bool
+	pipe *os.File
+	from io.Reader // either this
+	to   io.Writer // or this
 
-	mu    sync.Mutex
-	done  func(error) // nil once called
-	grace *time.Timer
-}
-
-func newInputCopier(pipe *os.File, from io.Reader) *copier {
-	return &copier{pipe: pipe, isInput: true, copy: func() error {
-		_, err := io.Copy(pipe, from)
-		if errors.Is(err, syscall.EPIPE) { // a child need not read it all
-			return nil
-		}
-		return err
-	}}
-}
-
-func newOutputCopier(pipe *os.File, to io.Writer) *copier {
-	return &copier{pipe: pipe, copy: func() error {
-		_, err := io.Copy(to, pipe)
-		return err
-	}}
+	mu      sync.Mutex
+	done    func(error) // nil once called
+	reading bool        // in from.Read
+	limited bool        // each Read has readerGrace
+	giveUp  *time.Timer
 }
 
 func (c *copier) start(done func(error)) {
@@ -56,17 +46,83 @@ func (c *copier) start(done func(error)) {
 	}()
 }
 
-// stop makes the copier end soon, and reports whether it was still copying.
-func (c *copier) stop() bool {
-	if err := c.pipe.Close(); err != nil {
-		return false
+func (c *copier) copy() error {
+	if c.to != nil {
+		_, err := io.Copy(c.to, c.pipe)
+		return err
 	}
+	_, err := io.Copy(c.pipe, c)
+	if failed, ok := errors.AsType[*os.PathError](err); ok && failed.Op == "write" && errors.Is(err, syscall.EPIPE) {
+		return nil // a child need not read it all
+	}
+	return err
+}
+
+// Read reads the command's reader.
+func (c *copier) Read(p []byte) (int, error) {
+	c.setReading(true)
+	defer c.setReading(false)
+	return c.from.Read(p)
+}
+
+func (c *copier) setReading(reading bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.isInput && c.done != nil {
-		c.grace = time.AfterFunc(readerGrace, func() { c.report(nil) })
+	c.reading = reading
+	c.stopGiveUp()
+	if reading && c.limited {
+		c.giveUpAfter(readerGrace)
 	}
-	return true
+}
+
+// limitReads stops a reader that has nothing to give from holding the copier up.
+func (c *copier) limitReads() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limited = true
+	if c.reading {
+		c.giveUpAfter(readerGrace)
+	}
+}
+
+// abandon stops the command's reader or writer from holding up a stopped copier.
+func (c *copier) abandon() {
+	c.limitReads()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.to != nil {
+		c.giveUpAfter(writerGrace)
+	}
+}
+
+// stop closes the pipe, and reports whether there may have been more to pass through it.
+func (c *copier) stop() (cut bool) {
+	c.mu.Lock()
+	waitingForInput := c.reading
+	c.mu.Unlock()
+	err := c.pipe.Close()
+	return err == nil && !waitingForInput
+}
+
+func (c *copier) giveUpAfter(d time.Duration) {
+	if c.giveUp != nil || c.done == nil {
+		return
+	}
+	c.giveUp = time.AfterFunc(d, func() {
+		_ = c.pipe.Close() // stop may have come first
+		if c.to != nil {
+			c.report(errWriterStuck)
+		} else {
+			c.report(nil)
+		}
+	})
+}
+
+func (c *copier) stopGiveUp() {
+	if c.giveUp != nil {
+		c.giveUp.Stop()
+		c.giveUp = nil
+	}
 }
 
 // report passes on the first result only.
@@ -74,9 +130,7 @@ func (c *copier) report(err error) {
 	c.mu.Lock()
 	done := c.done
 	c.done = nil
-	if c.grace != nil {
-		c.grace.Stop()
-	}
+	c.stopGiveUp()
 	c.mu.Unlock()
 	if done != nil {
 		done(err)

@@ -84,7 +84,7 @@ func (w *wiring) input(from io.Reader, pipe Pipes) (io.Reader, error) {
 		return nil, err
 	}
 	w.childEnds = append(w.childEnds, theirs)
-	w.copiers = append(w.copiers, newInputCopier(ours, from))
+	w.copiers = append(w.copiers, &copier{pipe: ours, from: from})
 	return theirs, nil
 }
 
@@ -101,7 +101,7 @@ func (w *wiring) output(to io.Writer, pipe Pipes) (io.Writer, error) {
 		return nil, err
 	}
 	w.childEnds = append(w.childEnds, theirs)
-	w.copiers = append(w.copiers, newOutputCopier(ours, to))
+	w.copiers = append(w.copiers, &copier{pipe: ours, to: to})
 	return theirs, nil
 }
 

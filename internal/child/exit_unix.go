@@ -3,9 +3,6 @@
 package child
 
 import (
-	"os/exec"
-	"syscall"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop/internal/sys"
@@ -27,18 +24,3 @@ func (c *Child) CloseExitDescriptor() {
 
 // awaitExit does not reap the child, so its pid stays taken.
 func awaitExit(pid int) { sys.AwaitExit(pid) }
-
-func leadsGroup(cmd *exec.Cmd) bool {
-	a := cmd.SysProcAttr
-	return a != nil && (a.Setsid || (a.Setpgid || a.Foreground) && a.Pgid == 0)
-}
-
-// signalWithGroup signals the group that an unreaped child made, and reports whether
-// that reached the child, which may have left it.
-func signalWithGroup(pid int, sig syscall.Signal) bool {
-	if err := unix.Kill(-pid, sig); err != nil {
-		return false
-	}
-	group, err := unix.Getpgid(pid)
-	return err != nil || group == pid
-}
