@@ -65,7 +65,7 @@ func injected(trap uintptr) unix.Errno {
 		return 0
 	}
 	switch trap {
-	case unix.SYS_READ, unix.SYS_RECVFROM:
+	case unix.SYS_READ, unix.SYS_RECVFROM, unix.SYS_RECVMSG:
 		return fault.Errno(fault.Read)
 	case unix.SYS_RECVMMSG:
 		return fault.Errno(fault.Receive)

@@ -42,30 +42,13 @@ func pair(name string, open func() ([2]int, error)) ([2]int, error) {
 // and 512 on macOS, which leaks those that do not fit.
 var RightsSpace = unix.CmsgSpace(512 * 4)
 
-// ReadRights reads a Unix socket, and also returns the descriptors that were passed with
-// those bytes, close-on-exec. The scratch space, control, is RightsSpace long.
-func ReadRights(fd int, p, control []byte) (n int, rights []int, err error) {
-	if closeOnExecFlag == 0 { // the lock keeps a child from inheriting them meanwhile
-		syscall.ForkLock.RLock()
-		defer syscall.ForkLock.RUnlock()
-	}
-	var used int
-	n, err = try(fault.Read, func() (n int, err error) {
-		n, used, _, _, err = unix.Recvmsg(fd, p, control, unix.MSG_DONTWAIT|closeOnExecFlag)
-		return n, err
-	})
-	if err != nil || used == 0 {
-		return n, nil, err
-	}
-	messages, _ := unix.ParseSocketControlMessage(control[:used]) // the kernel wrote them
+func parseRights(control []byte) (rights []int) {
+	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
 	for _, m := range messages {
 		passed, _ := unix.ParseUnixRights(&m) // nil for another kind of message
 		rights = append(rights, passed...)
 	}
-	for _, passed := range rights {
-		unix.CloseOnExec(passed)
-	}
-	return n, rights, nil
+	return rights
 }
 
 // IsUnixStream reports whether fd is a connected Unix stream socket.

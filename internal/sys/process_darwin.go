@@ -8,9 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closeOnExecFlag would make recvmsg mark the descriptors that it receives.
-const closeOnExecFlag = 0
-
 // ExitDescriptor returns a new descriptor that turns readable when p exits, if the
 // system has such a thing.
 func ExitDescriptor(*os.Process) (fd int, ok bool) { return -1, false }

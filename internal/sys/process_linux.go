@@ -6,9 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closeOnExecFlag makes recvmsg mark the descriptors that it receives.
-const closeOnExecFlag = unix.MSG_CMSG_CLOEXEC
-
 // ExitDescriptor returns a new descriptor that turns readable when p exits, if the
 // system has such a thing.
 func ExitDescriptor(p *os.Process) (fd int, ok bool) {
