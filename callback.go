@@ -14,11 +14,29 @@ type callbackState struct {
 	microtasks queue.FIFO[callback]
 }
 
+func (c *callbackState) waiting() bool { return c.ticks.Len() > 0 || c.microtasks.Len() > 0 }
+
+// sites describes the ticks and microtasks, but not the continuations, whose work is listed elsewhere.
+func (c *callbackState) sites() (sites []site) {
+	for tick := range c.ticks.All() {
+		sites = append(sites, site{"tick", tick.pc})
+	}
+	for microtask := range c.microtasks.All() {
+		if !microtask.continues() {
+			sites = append(sites, site{"microtask", microtask.pc})
+		}
+	}
+	return sites
+}
+
 // A callback is fn, known to diagnostics as the code at pc.
 type callback struct {
 	pc uintptr
 	fn func()
 }
+
+// continues reports whether c came from queueContinuation.
+func (c callback) continues() bool { return c.pc != funcPC(c.fn) }
 
 // A site tells people what a handle, hold or request is and whose code it runs.
 type site struct {
@@ -43,6 +61,7 @@ func (l *Loop) call(fn func()) { l.invoke(funcPC(fn), fn) }
 // invoke is call for a callback of another type, whose code is at pc: run calls it
 // with its arguments.
 func (l *Loop) invoke(pc uintptr, run func()) {
+	l.heartbeat.Beat()
 	if l.callbacks.guarded {
 		l.guard(pc, run)
 	} else {
@@ -94,18 +113,18 @@ func (l *Loop) handlePanic(err *PanicError) {
 // NextTick queues fn to run as soon as the current callback returns, or on entry
 // to the next run, like Node's process.nextTick. An endless chain starves the loop.
 func (l *Loop) NextTick(fn func()) {
-	require(fn != nil, "NextTick", "callback")
-	l.queueBetween(&l.callbacks.ticks, fn)
+	l.queueBetween("NextTick", &l.callbacks.ticks, fn)
 }
 
 // Microtask is like [Loop.NextTick], but fn runs once the ticks are done. A tick
 // that a microtask queues waits for all microtasks.
 func (l *Loop) Microtask(fn func()) {
-	require(fn != nil, "Microtask", "callback")
-	l.queueBetween(&l.callbacks.microtasks, fn)
+	l.queueBetween("Microtask", &l.callbacks.microtasks, fn)
 }
 
-func (l *Loop) queueBetween(q *queue.FIFO[callback], fn func()) {
+func (l *Loop) queueBetween(where string, q *queue.FIFO[callback], fn func()) {
+	require(fn != nil, where, "callback")
+	l.checkOwner(where)
 	allowed := l.allowWork()
 	if allowed {
 		q.Push(callback{funcPC(fn), fn})
@@ -122,8 +141,9 @@ func (l *Loop) queueContinuation(pc uintptr, fn func()) {
 
 // drain runs ticks, then microtasks, until both queues are empty.
 func (l *Loop) drain() {
+	l.heartbeat.Beat()
 	c := &l.callbacks
-	for c.ticks.Len() > 0 || c.microtasks.Len() > 0 {
+	for c.waiting() {
 		l.drainQueue(&c.ticks)
 		l.drainQueue(&c.microtasks)
 	}

@@ -1,6 +1,7 @@
 package evloop
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -18,6 +19,8 @@ var (
 	// ErrBufferFull reports that buffered input or output passed its limit.
 	ErrBufferFull = errors.New("evloop: buffer is full")
 )
+
+var errCallOnLoop = errors.New("evloop: Call from the loop's own callback or task would wait for itself; call the function directly, or use Post")
 
 // errGoexit stands in for the panic value of a function that called runtime.Goexit.
 var errGoexit = errors.New("runtime.Goexit was called")
@@ -69,6 +72,36 @@ func catch(fn func(), after func(*PanicError)) {
 	}()
 	fn()
 	returned = true
+}
+
+// isCancellation reports whether err only says that work was called off.
+func isCancellation(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrClosed)
+}
+
+// isFailure reports whether err, the result of work under ctx, is more than its cancellation.
+// A deadline that is not that of ctx is the work's own, and missing it is a failure.
+func isFailure(ctx context.Context, err error) bool {
+	return err != nil && (!isCancellation(err) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil)
+}
+
+// logUnclaimed logs an error that no callback or waiter gets, unless it is nil or a cancellation.
+func (l *Loop) logUnclaimed(at site, err error) {
+	if err != nil && !isCancellation(err) {
+		l.logFailure(at, err)
+	}
+}
+
+func (l *Loop) logFailure(at site, err error) {
+	args := []any{"error", err}
+	if at.pc != 0 {
+		args = append(args, "func", funcAt(at.pc).String())
+	}
+	var panicked *PanicError
+	if errors.As(err, &panicked) {
+		args = append(args, "stack", string(panicked.Stack))
+	}
+	l.logger().Error("evloop: "+at.kind+" failed, with no callback to tell", args...)
 }
 
 // noteLoss has a Close in progress return the first loss of written data.

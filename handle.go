@@ -57,18 +57,28 @@ func (h *handle) defunct() bool { return h.closed || h.loop.isClosed() }
 
 // OnClose sets the close callback. See [Handle].
 func (h *handle) OnClose(fn func(error)) {
+	h.loop.checkOwner("OnClose")
 	require(fn != nil, "OnClose", "callback")
 	h.onClose = fn
 }
 
 // Ref makes the handle keep the loop alive while it is active, as it does at first.
-func (h *handle) Ref() { h.setState(h.active, false) }
+func (h *handle) Ref() {
+	h.loop.checkOwner("Ref")
+	h.setState(h.active, false)
+}
 
 // Unref lets the loop end while the handle is active.
-func (h *handle) Unref() { h.setState(h.active, true) }
+func (h *handle) Unref() {
+	h.loop.checkOwner("Unref")
+	h.setState(h.active, true)
+}
 
 // Active reports whether the handle is started.
-func (h *handle) Active() bool { return h.active }
+func (h *handle) Active() bool {
+	h.loop.checkOwner("Active")
+	return h.active
+}
 
 func (h *handle) setActive(active bool) { h.setState(active, h.unref) }
 
@@ -123,6 +133,7 @@ func (h *handle) uncount() {
 
 // closeNow is Close for a handle that has nothing to wait for.
 func closeNow(r resource) error {
+	r.base().loop.checkOwner("Close")
 	if r.base().defunct() {
 		return ErrClosed
 	}

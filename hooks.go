@@ -28,6 +28,7 @@ func (l *Loop) NewPrepare(fn func()) *Hook { return l.newHook("NewPrepare", &l.p
 func (l *Loop) NewCheck(fn func()) *Hook { return l.newHook("NewCheck", &l.check, fn) }
 
 func (l *Loop) newHook(where string, list *hookList, fn func()) *Hook {
+	l.checkOwner(where)
 	require(fn != nil, where, "callback")
 	h := &Hook{handle: l.newHandle(), fn: fn, list: list}
 	h.node.Value = h
@@ -37,6 +38,7 @@ func (l *Loop) newHook(where string, list *hookList, fn func()) *Hook {
 
 // Start starts the hook, unless it is started or closed.
 func (h *Hook) Start() {
+	h.loop.checkOwner("Hook.Start")
 	if !h.active && !h.defunct() {
 		h.list.PushFront(&h.node)
 		h.setActive(true)
@@ -46,6 +48,7 @@ func (h *Hook) Start() {
 
 // Stop stops the hook. If it has not had its turn in this tick, it is skipped.
 func (h *Hook) Stop() {
+	h.loop.checkOwner("Hook.Stop")
 	if !h.active {
 		return
 	}
@@ -98,6 +101,7 @@ type immediateQueue struct {
 // setImmediate. Immediates run in the order queued; one queued by another waits
 // for the next tick.
 func (l *Loop) Immediate(fn func()) *Immediate {
+	l.checkOwner("Immediate")
 	require(fn != nil, "Immediate", "callback")
 	im := &Immediate{loop: l}
 	if l.isOpen() {
@@ -110,17 +114,29 @@ func (l *Loop) Immediate(fn func()) *Immediate {
 
 // Stop cancels the call and reports whether it was still to come.
 func (im *Immediate) Stop() bool {
-	waiting := im.fn != nil
-	im.count(-1)
-	im.fn = nil
-	return waiting
+	im.loop.checkOwner("Immediate.Stop")
+	return im.take() != nil
 }
 
 // Ref undoes Unref.
-func (im *Immediate) Ref() { im.setUnref(false) }
+func (im *Immediate) Ref() {
+	im.loop.checkOwner("Immediate.Ref")
+	im.setUnref(false)
+}
 
 // Unref lets the loop sleep or end with the call still to come.
-func (im *Immediate) Unref() { im.setUnref(true) }
+func (im *Immediate) Unref() {
+	im.loop.checkOwner("Immediate.Unref")
+	im.setUnref(true)
+}
+
+// take returns the callback if it was still to come, which it now is not.
+func (im *Immediate) take() func() {
+	fn := im.fn
+	im.count(-1)
+	im.fn = nil
+	return fn
+}
 
 func (im *Immediate) setUnref(unref bool) {
 	im.count(-1)
@@ -140,9 +156,8 @@ func (im *Immediate) count(n int) {
 
 func (l *Loop) runImmediates() {
 	for range l.immediates.Len() {
-		im := l.immediates.Pop()
-		if fn := im.fn; fn != nil {
-			im.Stop()
+		fn := l.immediates.Pop().take()
+		if fn != nil {
 			l.enterPhase(PhaseCheck)
 			l.call(fn)
 		}
@@ -151,6 +166,6 @@ func (l *Loop) runImmediates() {
 
 func (q *immediateQueue) dropAll() {
 	for q.Len() > 0 {
-		q.Pop().Stop()
+		q.Pop().take()
 	}
 }

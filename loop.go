@@ -7,21 +7,29 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/evloop/evloop/internal/backoff"
+	"github.com/evloop/evloop/internal/goid"
+	"github.com/evloop/evloop/internal/inspect"
 	"github.com/evloop/evloop/internal/mailbox"
 	"github.com/evloop/evloop/internal/meter"
 	"github.com/evloop/evloop/internal/queue"
 )
 
 // Loop is an event loop. Unless a method says "any goroutine", use a loop and its
-// handles from its callbacks, or from one goroutine while it is not running.
+// handles from its callbacks, or from one goroutine while it is not running. A call
+// from another goroutine while it runs panics, on amd64 and arm64.
 type Loop struct {
 	opts  Options
 	clock clock
 
-	running   atomic.Bool // Run or Close is in progress
+	owner     atomic.Uintptr // the goroutine that is in Run or Close, or 0
+	coroutine atomic.Uintptr // the last that the owner lent the loop to, or 0
 	stopped   atomic.Bool
+	finishing bool // this run must deliver what abortAll left owing, however much
+	blocking  blockingWait
+	runCtx    context.Context // Run's, or nil
 	runDone   <-chan struct{} // the Done channel of Run's context
 	fault     error           // ends the run, which returns it
 	runs      uint64          // counts them, Close included
@@ -47,11 +55,18 @@ type Loop struct {
 	yielder   backoff.Yielder
 	spinner   backoff.Spinner
 
-	counts   counts
-	handles  meter.Handles
-	observer *observer // nil unless the options ask for one
+	counts    counts
+	handles   meter.Handles
+	heartbeat inspect.Heartbeat
+	observer  *observer // nil unless the options ask for one
 
 	features
+}
+
+// blockingWait lets other goroutines end a wait that blocks the loop's.
+type blockingWait struct {
+	cancel    atomic.Pointer[context.CancelFunc] // of the wait in progress
+	forbidden atomic.Bool                        // until the run ends
 }
 
 // counts are plain fields, since a tick costs about as much as a clock read or two locks.
@@ -92,18 +107,20 @@ func (l *Loop) Run(ctx context.Context) error {
 		return err
 	}
 	defer l.leave()
-	l.runDone = ctx.Done()
+	l.runCtx, l.runDone = ctx, ctx.Done()
 	if l.runDone != nil {
 		defer context.AfterFunc(ctx, l.pending.Wake)()
 	}
-	l.runQueued()
-	if l.shouldTick() {
-		l.runTimers()
-		// As in libuv, a whole tick follows even if that pass fired the last timer.
-		for alive := true; alive && !l.interrupted(); alive = l.Alive() {
-			l.tick(true)
+	l.tagged(func() {
+		l.runQueued()
+		if l.shouldTick() {
+			l.runTimers()
+			// As in libuv, a whole tick follows even if that pass fired the last timer.
+			for alive := true; alive && !l.interrupted(); alive = l.alive() {
+				l.tick(true)
+			}
 		}
-	}
+	})
 	return cmp.Or(l.fault, ctx.Err())
 }
 
@@ -118,23 +135,26 @@ func (l *Loop) runOne(wait bool) error {
 		return err
 	}
 	defer l.leave()
-	l.runQueued()
-	if l.shouldTick() {
-		l.tick(wait && !l.busy())
-	}
+	l.tagged(func() {
+		l.runQueued()
+		if l.shouldTick() {
+			l.tick(wait && !l.busy())
+		}
+	})
 	return l.fault
 }
 
 // Alive reports whether the loop has a reason to run: an active, referenced handle
-// or immediate, a request, a hold, or a post or callback that it still owes.
+// or immediate, a request, a hold, output to send, or a post or callback that it still owes.
 func (l *Loop) Alive() bool {
-	// Holds are read before the queue, since their owners post and then release.
-	return l.expectsWork() || l.pending.Waiting() || l.closing.waiting()
+	l.checkOwner("Alive")
+	return l.alive()
 }
 
 // Now returns the time on the loop's clock, which is virtual if the loop was made so.
 func (l *Loop) Now() time.Time {
 	if l.clock.isVirtual {
+		l.checkOwner("Now")
 		return l.clock.start.Add(time.Duration(l.clock.virtual))
 	}
 	return time.Now()
@@ -144,17 +164,18 @@ func (l *Loop) Now() time.Time {
 // not running, its next run returns at once. Any goroutine may call it.
 func (l *Loop) Stop() {
 	l.stopped.Store(true)
+	l.interruptWaits()
 	l.pending.Wake()
 }
 
 // enter claims the loop for a run.
 func (l *Loop) enter() error {
-	claimed := l.running.CompareAndSwap(false, true)
+	claimed := l.owner.CompareAndSwap(0, goid.Current())
 	if !claimed {
 		return ErrRunning
 	}
 	if !l.isOpen() {
-		l.running.Store(false)
+		l.owner.Store(0)
 		return ErrClosed
 	}
 	l.runs++
@@ -170,7 +191,7 @@ func (l *Loop) runQueued() {
 	}
 }
 
-func (l *Loop) shouldTick() bool { return l.Alive() && !l.interrupted() }
+func (l *Loop) shouldTick() bool { return l.alive() && !l.interrupted() }
 
 // leave ends a run, also one that a panic cut short.
 func (l *Loop) leave() {
@@ -179,9 +200,10 @@ func (l *Loop) leave() {
 		l.observer.leaveRun()
 	}
 	l.pending.SetActivity(meter.Stopped, l.publish())
-	l.runDone, l.fault = nil, nil
+	l.runCtx, l.runDone, l.fault, l.finishing = nil, nil, nil, false
+	l.blocking.forbidden.Store(false)
 	l.stopped.Store(false)
-	l.running.Store(false)
+	l.owner.Store(0)
 }
 
 // failRun ends the run after this tick with err, unless that is nil or an error came before.
@@ -200,6 +222,83 @@ func (l *Loop) interrupted() bool {
 		}
 	}
 	return l.stopped.Load() || l.fault != nil
+}
+
+// interruptible is for a call that has to block the loop's goroutine. The channel closes on
+// Stop, interruptWaits or the end of Run's context, and is closed already during Close.
+func (l *Loop) interruptible() (stop <-chan struct{}, release func()) {
+	parent := l.runCtx
+	if parent == nil {
+		parent = context.Background()
+	}
+	ctx, cancel := context.WithCancel(parent)
+	// Either the check sees the flag, or the goroutine that sets it sees cancel.
+	l.blocking.cancel.Store(&cancel)
+	if l.blocking.forbidden.Load() || !l.isOpen() {
+		cancel()
+	}
+	return ctx.Done(), func() {
+		l.blocking.cancel.Store(nil)
+		cancel()
+	}
+}
+
+// interruptWaits ends the interruptible wait in progress, and those of the rest of the
+// run. Any goroutine may call it.
+func (l *Loop) interruptWaits() {
+	l.blocking.forbidden.Store(true)
+	if cancel := l.blocking.cancel.Load(); cancel != nil {
+		(*cancel)()
+	}
+}
+
+// checkOwner panics if the loop is running and the method called where is used from
+// another goroutine. It does nothing where goroutines are slow to tell apart.
+func (l *Loop) checkOwner(where string) {
+	if owner := l.owner.Load(); goid.Fast && owner != 0 && owner != goid.Current() {
+		l.checkCoroutine(where)
+	}
+}
+
+// checkCoroutine also lets an iterator pass, since a callback may be pulling from it.
+func (l *Loop) checkCoroutine(where string) {
+	if !l.onCoroutine() && !inspect.InUntaggedCoroutine() {
+		panic("evloop: " + where + " called from another goroutine while the loop is running; hand the call to Loop.Post")
+	}
+}
+
+// onLoop reports whether the caller is inside Run or Close.
+func (l *Loop) onLoop() bool {
+	owner := l.owner.Load()
+	return owner != 0 && (owner == goid.Current() || l.onCoroutine())
+}
+
+// runsElsewhere reports whether another goroutine is inside Run or Close.
+func (l *Loop) runsElsewhere() bool { return l.owner.Load() != 0 && !l.onLoop() }
+
+// onCoroutine reports whether the caller is the coroutine that has the loop.
+func (l *Loop) onCoroutine() bool { return l.coroutine.Load() == goid.Current() }
+
+// lendTo lets the coroutine id use the loop. That need not be undone when it suspends
+// itself, since it can then call nothing; but 0 must follow its end, as IDs are reused.
+func (l *Loop) lendTo(id goid.ID) {
+	if l.coroutine.Load() != id {
+		l.coroutine.Store(id)
+	}
+}
+
+// tagged runs fn so that stacks finds its goroutine.
+func (l *Loop) tagged(fn func()) { inspect.Tagged(uintptr(unsafe.Pointer(l)), fn) }
+
+// stacks returns those of the goroutines that run the loop's code. Any goroutine may call it.
+func (l *Loop) stacks() []string { return inspect.TaggedStacks(uintptr(unsafe.Pointer(l))) }
+
+// working reports whether the loop is in Run or Close, and awake. Any goroutine may call it.
+func (l *Loop) working() bool { return l.owner.Load() != 0 && !l.pending.Asleep() }
+
+func (l *Loop) alive() bool {
+	// Holds are read before the queue, since their owners post and then release.
+	return l.expectsWork() || l.pending.Waiting() || l.closing.waiting() || l.gathered || l.callbacks.waiting()
 }
 
 // ownsWork reports whether a handle or a request keeps the loop alive.

@@ -2,7 +2,10 @@ package evloop
 
 import (
 	"errors"
+	"math"
 	"slices"
+
+	"github.com/evloop/evloop/internal/goid"
 )
 
 type stage uint8
@@ -44,11 +47,11 @@ var errEndlessClose = errors.New("evloop: callbacks kept starting work during Cl
 // Afterwards calls that can return ErrClosed do, the methods of [Handle] are
 // harmless, and starting a request panics.
 func (l *Loop) Close() error {
-	claimed := l.running.CompareAndSwap(false, true)
+	claimed := l.owner.CompareAndSwap(0, goid.Current())
 	if !claimed {
 		return ErrRunning
 	}
-	defer l.running.Store(false)
+	defer l.owner.Store(0)
 	if l.isClosed() {
 		return ErrClosed
 	}
@@ -58,31 +61,38 @@ func (l *Loop) Close() error {
 	l.pending.Close()
 	l.teardown.allowance = closeAllowance + closeAllowancePerItem*l.outstanding()
 
-	l.drain()
-	l.runPending()
-	l.runPending() // the first may only have finished a pass that a panic cut short
-	l.flush()
-	l.abortAll()
-	for l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() {
-		l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
-		l.runPending()
-		l.runClosing()
-		l.abortHandles()
-	}
-	l.immediates.dropAll()
-	l.requests.releaseIdleGroup()
+	l.tagged(l.runToEnd)
 
 	l.stage = stageClosed
 	l.pending.Publish(l.publish())
 	if l.observer != nil {
 		l.observer.close()
 	}
+	l.heartbeat.Close()
 	l.closeFeatures()
 	err := errors.Join(l.teardown.dropped, l.teardown.panicked, l.poller.close())
 	if l.teardown.allowance < 0 {
 		err = errors.Join(err, errEndlessClose)
 	}
 	return err
+}
+
+// runToEnd is the part of Close that runs callbacks.
+func (l *Loop) runToEnd() {
+	l.drain()
+	l.runPending(math.MaxInt)
+	l.runPending(math.MaxInt) // the first may only have finished a pass that was cut short
+	l.flush()
+	l.abortAll()
+	for l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() {
+		l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
+		l.runPending(math.MaxInt)
+		l.runClosing()
+		l.abortHandles()
+	}
+	l.flush()
+	l.immediates.dropAll()
+	l.requests.releaseIdleGroup()
 }
 
 // outstanding counts what Close may have to call back.
@@ -104,8 +114,10 @@ func (l *Loop) allowWork() bool {
 	return l.isOpen()
 }
 
-// abortAll aborts every handle and cancels every request.
+// abortAll aborts every handle and cancels every request. For the rest of the run, only
+// posts count against passLimit.
 func (l *Loop) abortAll() {
+	l.finishing = true
 	l.abortHandles()
 	l.requests.cancelAll(ErrClosed)
 }

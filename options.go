@@ -17,7 +17,8 @@ type Options struct {
 	// OnPanic receives a callback's panic, after which the loop carries on.
 	// Without it the panic leaves Run, and Run and Close can still be called.
 	OnPanic func(*PanicError)
-	// Logger receives faults that no callback is there to be told of.
+	// Logger receives faults that no callback is there to be told of, also from
+	// other goroutines.
 	// The default is [slog.Default].
 	Logger *slog.Logger
 	// VirtualTime stops the clock until the loop would sleep for a timer with
@@ -111,6 +112,7 @@ func (l *Loop) openFeatures() {
 		l.opts.Pool = newPool(PoolOptions{}, l.logger())
 	}
 	l.opts.Pool.attach()
+	l.heartbeat.Init(deadlockAfter, l.working, l.logDeadlock)
 }
 
 // closeFeatures follows the last callback of Close.

@@ -1,7 +1,7 @@
 package evloop
 
 // pendingPassesAfterPoll bounds how far a chain of completions can advance before
-// the rest of the tick gets its turn.
+// the rest of the tick gets its turn. These passes share one passLimit.
 const pendingPassesAfterPoll = 8
 
 // tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
@@ -12,7 +12,7 @@ func (l *Loop) tick(maySleep bool) {
 		l.noticeCancellations()
 	}
 	if l.pending.Waiting() {
-		l.runPending()
+		l.runPending(passLimit)
 	}
 	l.runHooks(PhaseIdle, &l.idle)
 	l.runHooks(PhasePrepare, &l.prepare)
@@ -20,8 +20,8 @@ func (l *Loop) tick(maySleep bool) {
 	l.flush()
 	l.poll(maySleep)
 	l.flush()
-	for i := 0; i < pendingPassesAfterPoll && l.pending.Waiting(); i++ {
-		l.runPending()
+	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
+		room = l.runPending(room)
 		l.flush()
 	}
 

@@ -6,6 +6,10 @@ import (
 	"sync/atomic"
 )
 
+// passLimit bounds a pass of the pending queue, so that a flood leaves room for timers
+// and I/O. It is a count and not a time, so that the order of callbacks can be repeated.
+const passLimit = 1024
+
 // A pendingItem is a post or a completion.
 type pendingItem interface {
 	// run is called on the loop, outside any callback.
@@ -23,6 +27,16 @@ type post func()
 func (p post) run(l *Loop) {
 	l.pending.BeginPost()
 	l.call(p)
+}
+
+// urgentStep is a step that may get two turns, and takes the first.
+type urgentStep struct{ fn func() }
+
+func (u *urgentStep) run(*Loop) {
+	if fn := u.fn; fn != nil {
+		u.fn = nil
+		fn()
+	}
 }
 
 // awaitedPost is the post of a Call.
@@ -58,8 +72,8 @@ func (l *Loop) Post(fn func()) error {
 	return l.pending.Post(post(fn))
 }
 
-// Call posts fn and waits for it to return. Any goroutine may call it except the
-// loop's own, which would wait for itself.
+// Call posts fn and waits for it to return. Any goroutine may call it. From one of the
+// loop's own callbacks or tasks, which would wait for itself, it returns an error.
 //
 // If Call returns ctx.Err(), fn has not run and never will. Once fn has begun, Call
 // waits for it. A panic in fn is returned as a [*PanicError].
@@ -68,6 +82,9 @@ func (l *Loop) Call(ctx context.Context, fn func()) error {
 	require(fn != nil, "Call", "callback")
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if l.onLoop() {
+		return errCallOnLoop
 	}
 	c := &awaitedPost{ctx: ctx, fn: fn, done: make(chan struct{})}
 	if err := l.pending.Post(c); err != nil {
@@ -96,6 +113,10 @@ func (l *Loop) Hold() (release func()) {
 // postUnlessClosing queues an item that Close makes needless, from any goroutine.
 func (l *Loop) postUnlessClosing(item pendingItem) { l.pending.SendIfOpen(item) }
 
+// postUrgent is postUnlessClosing for a step that must not wait behind a flood. It keeps
+// its turn if that comes within a pass, and otherwise runs at the end of the pass.
+func (l *Loop) postUrgent(fn func()) { l.pending.SendUrgent(&urgentStep{fn}) }
+
 // enqueue queues a completion, from any goroutine. It is never refused, since what
 // it completes was counted against a limit when it started.
 func (l *Loop) enqueue(item pendingItem) { l.pending.Send(item) }
@@ -109,13 +130,32 @@ func (l *Loop) enqueueOnce(queued *bool, item pendingItem) {
 	}
 }
 
-// runPending runs what was queued when it began, or the rest of a pass that a panic cut short.
-func (l *Loop) runPending() {
+// runPending runs up to limit of the items that were queued when it began, or of those
+// that the last pass left, and returns what remains of limit.
+func (l *Loop) runPending(limit int) int {
 	l.enterPhase(PhasePending)
 	batch := l.pending.Take(l.publish())
-	for batch.Len() > 0 {
-		batch.Pop().run(l)
+	for limit > 0 && batch.Len() > 0 {
+		item := batch.Pop()
+		if !l.finishing || isPost(item) {
+			limit--
+		}
+		item.run(l)
 	}
+	if limit == 0 {
+		for _, item := range l.pending.Urgent() {
+			item.run(l)
+		}
+	}
+	return limit
+}
+
+func isPost(item pendingItem) bool {
+	switch item.(type) {
+	case post, *awaitedPost:
+		return true
+	}
+	return false
 }
 
 // pendingSites describes the holds, and what is queued.
@@ -130,6 +170,10 @@ func (l *Loop) pendingSites() (sites []site) {
 			sites = append(sites, site{"post", funcPC(item)})
 		case *awaitedPost:
 			sites = append(sites, site{"post", funcPC(item.fn)})
+		case *urgentStep:
+			if item.fn != nil {
+				sites = append(sites, site{kind: "completion"})
+			}
 		case requestOwner:
 			if r := item.asRequest(); !r.inFlight() { // otherwise it is listed as a request
 				sites = append(sites, r.site)

@@ -3,6 +3,7 @@ package evloop
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"slices"
 
@@ -75,6 +76,7 @@ type requestSet struct {
 // begin, or nil. Hand the error to failRequest.
 func (l *Loop) checkStart(ctx context.Context, where string) error {
 	require(ctx != nil, where, "context")
+	l.checkOwner(where)
 	switch l.stage {
 	case stageClosed:
 		panic("evloop: " + where + " on a closed loop")
@@ -86,9 +88,24 @@ func (l *Loop) checkStart(ctx context.Context, where string) error {
 
 // failRequest completes a request that never began.
 func failRequest[T any](l *Loop, done func(T, error), err error) {
-	if done != nil && l.allowWork() {
+	if done == nil {
+		l.logRefusal(site{kind: "a request"}, err)
+		return
+	}
+	allowed := l.allowWork()
+	if allowed {
 		var zero T
 		l.enqueue(step(func() { l.invoke(funcPC(done), func() { done(zero, err) }) }))
+	}
+}
+
+// logRefusal is logUnclaimed for a request that never began. On an open loop, ErrClosed
+// then means that its handle was closed already, which is no cancellation.
+func (l *Loop) logRefusal(at site, err error) {
+	if errors.Is(err, ErrClosed) && l.isOpen() {
+		l.logFailure(at, err)
+	} else {
+		l.logUnclaimed(at, err)
 	}
 }
 

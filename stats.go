@@ -101,7 +101,8 @@ type JobStats struct {
 // A Reason is one thing that keeps a loop alive.
 type Reason struct {
 	// Kind is a handle's kind as in [Stats.Handles], the call that started a request,
-	// such as "Submit", or one of "immediate", "hold", "post", "completion" and "close".
+	// such as "Submit", or one of "immediate", "hold", "post", "completion", "close",
+	// "tick", "microtask" and "output".
 	Kind string `json:"kind"`
 	// Func is its callback, or for a hold the caller of [Loop.Hold].
 	Func Func `json:"func"`
@@ -132,6 +133,7 @@ func (l *Loop) ResetLag() { l.pending.ResetLag() }
 // WhyAlive lists what keeps the loop alive, and is empty if [Loop.Alive] is false.
 // From another goroutine, ask through [Loop.Call].
 func (l *Loop) WhyAlive() []Reason {
+	l.checkOwner("WhyAlive")
 	var sites []site
 	for r := range l.resources() {
 		if h := r.base(); h.active && !h.unref {
@@ -141,6 +143,10 @@ func (l *Loop) WhyAlive() []Reason {
 	sites = append(sites, l.workSites()...)
 	sites = append(sites, l.pendingSites()...)
 	sites = append(sites, l.closing.sites()...)
+	sites = append(sites, l.callbacks.sites()...)
+	for range l.unflushed.Len() {
+		sites = append(sites, site{kind: "output"})
+	}
 
 	reasons, funcs := make([]Reason, len(sites)), make(inspect.FuncCache)
 	for i, s := range sites {

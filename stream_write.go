@@ -76,7 +76,7 @@ func (s *Stream) Flush(done func(error)) {
 	if done == nil {
 		return
 	}
-	f := s.newFlush(done)
+	f := s.newFlush(s.loop.cancelWithTask("Flush", done))
 	switch {
 	case s.closed || s.writing == writeFailed:
 		f.drop(s.closedError())

@@ -3,12 +3,21 @@ package evloop
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/evloop/evloop/internal/goid"
 	"github.com/evloop/evloop/internal/inspect"
 	"github.com/evloop/evloop/internal/queue"
+)
+
+const (
+	deadlockAfter = 5 * time.Second
+	// claimWithin is how long a task's error waits for another task to ask for it.
+	claimWithin = time.Second
 )
 
 // Task is a function that runs on the loop as a coroutine. It takes turns with all
@@ -16,7 +25,8 @@ import (
 // inside [Await], its own methods and those of [Stream.Conn].
 //
 // Like any callback it must not block in other ways. It must not wait or return while
-// it has its goroutine locked to a thread.
+// it has its goroutine locked to a thread, nor wait while it holds a mutex that other code
+// on the loop takes. A loop that is stuck for 5 s while a task is suspended logs both stacks.
 type Task struct {
 	request
 	loop *Loop
@@ -28,6 +38,7 @@ type Task struct {
 	yield func(struct{}) bool     // switches back
 	step  func()                  // resume, bound once
 
+	id        goid.ID           // of the coroutine, once it has begun
 	goroutine inspect.Goroutine // the coroutine's, for the watchdog
 
 	asleep     bool // suspended, and no resumption is queued
@@ -36,8 +47,12 @@ type Task struct {
 	finished   bool
 	err        error
 	panicked   *PanicError
+	unclaimed  bool // err is a failure that nobody has been given
+	claimants  int  // calls of Wait in progress that name this task
 
-	spareResult any // an *awaitResult of the type last awaited
+	starting    bool          // inside the start of an Await
+	giveUps     []func(error) // see cancelWithTask
+	spareResult any           // an *awaitResult of the type last awaited
 
 	timer   *Timer
 	waiting queue.Node[*Task]
@@ -48,13 +63,19 @@ type Task struct {
 // taskState is what a loop knows of its tasks.
 type taskState struct {
 	current *Task
+	live    int
+
+	unclaimed  []*Task // whose errors are about to be logged
+	claimTimer *Timer
+
 	// Whether the running goroutine is locked to its thread, as of run number checkedRun.
 	checkedRun uint64
 	locked     bool
 }
 
 // Async starts fn as a task, as soon as the current callback returns, and gives done,
-// which may be nil, its result. The task keeps the loop alive until it returns.
+// which may be nil, its result. The task keeps the loop alive until it returns. An error
+// that neither done nor [Task.Wait] gets goes to [Options.Logger], unless it is a cancellation.
 //
 // When ctx ends, the task's waits return ctx.Err(); if it has not begun, fn is never
 // called. [Loop.Close] and the end of a shutdown unwind a suspended task as
@@ -79,6 +100,7 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 	l.requests.begin(t, site{"task", funcPC(fn)})
 	l.watch(ctx, &t.request)
 	t.step, t.asleep, t.waiting.Value = t.resume, true, t
+	l.countTasks(+1)
 	t.wakeNext()
 	return t
 }
@@ -91,8 +113,8 @@ func (l *Loop) Async(ctx context.Context, fn func(t *Task) error, done func(erro
 //	})
 //
 // Await always waits for done, so that no result is lost: cancelling the task cancels
-// the request, which then reports. Done must be called on the loop, and only its
-// first call counts.
+// the request, which then reports. So does a [Stream.Flush] that start calls, although it
+// takes no context. Done must be called on the loop, and only its first call counts.
 func Await[T any](t *Task, start func(ctx context.Context, done func(T, error))) (T, error) {
 	require(start != nil, "Await", "callback")
 	t.mustBeCurrent("Await")
@@ -106,13 +128,17 @@ func Await[T any](t *Task, start func(ctx context.Context, done func(T, error)))
 		r = &awaitResult[T]{task: t}
 	}
 	round := r.round
+	t.starting = true
+	defer func() { t.starting, t.giveUps = false, nil }()
 	start(&t.ctx, func(value T, err error) {
 		if r.round == round {
 			r.value, r.err, r.round = value, err, round+1
 			r.task.wakeNext()
 		}
 	})
+	t.starting = false
 	for r.round == round {
+		t.giveUpIfCancelled()
 		t.suspend()
 	}
 	value, err := r.value, r.err
@@ -161,29 +187,84 @@ func (t *Task) Sleep(d time.Duration) error {
 
 // Wait suspends the task until the others have all returned, unless it is cancelled
 // first. It returns the first error among their results, in the order given.
-func (t *Task) Wait(others ...*Task) (first error) {
+func (t *Task) Wait(others ...*Task) error {
 	t.mustBeCurrent("Wait")
 	for _, other := range others {
 		require(other != nil, "Wait", "task")
 		if other == t || other.loop != t.loop {
 			panic("evloop: Wait: a task can wait only for other tasks of its own loop")
 		}
+	}
+	for _, other := range others {
+		other.claimants++
+	}
+	defer func() { // also when t is unwound
+		for _, other := range others {
+			other.claimants--
+			other.logSoonIfUnclaimed()
+		}
+	}()
+	for _, other := range others {
 		for !other.finished {
 			if err := t.waitIn(&other.waiters, never); err != nil {
 				return err
 			}
 		}
-		if first == nil {
-			first = other.err
+	}
+	for _, other := range others {
+		if other.err != nil {
+			other.unclaimed = false
+			return other.err
 		}
 	}
-	return first
+	return nil
 }
 
 func (t *Task) mustBeCurrent(where string) {
 	require(t != nil, where, "task")
-	if t.loop.tasks.current != t {
+	if t.loop.runningTask() != t {
 		panic("evloop: " + where + " called from outside its task")
+	}
+}
+
+// runningTask returns the task whose goroutine calls it, or nil. Any goroutine may.
+func (l *Loop) runningTask() *Task {
+	if !l.onCoroutine() {
+		return nil
+	}
+	return l.tasks.current
+}
+
+// cancelWithTask is for a request that may never end and takes no context. If a task's
+// Await is starting it, the task's cancellation calls done early. The request itself goes
+// on, and must report to the function returned.
+func (l *Loop) cancelWithTask(where string, done func(error)) func(error) {
+	t := l.tasks.current
+	if t == nil || !t.starting || done == nil {
+		return done
+	}
+	reported := false
+	report := func(err error) {
+		if reported {
+			l.logUnclaimed(site{where, funcPC(done)}, err)
+			return
+		}
+		reported = true
+		done(err)
+	}
+	t.giveUps = append(t.giveUps, report)
+	return report
+}
+
+func (t *Task) giveUpIfCancelled() {
+	if len(t.giveUps) == 0 {
+		return
+	}
+	if err := t.cancellation(); err != nil {
+		for _, report := range t.giveUps {
+			failRequest(t.loop, withoutResult(report), err)
+		}
+		t.giveUps = nil
 	}
 }
 
@@ -273,6 +354,7 @@ func (t *Task) pass() {
 
 func (t *Task) park() {
 	t.yield(struct{}{})
+	t.loop.lendTo(t.id)
 	t.loop.continueHere(&t.goroutine)
 	if t.mustUnwind {
 		t.unwinding = true
@@ -339,11 +421,13 @@ func (l *Loop) threadLocked() bool {
 
 // body is the coroutine.
 func (t *Task) body(yield func(struct{}) bool) {
-	t.yield = yield
+	t.yield, t.id = yield, goid.Current()
+	t.loop.lendTo(t.id)
 	t.loop.continueHere(&t.goroutine)
 	returned := false
 	defer func() { // not catch, which would take a stack trace of each task that is unwound
 		t.finished = true
+		t.loop.lendTo(0)
 		v := recover()
 		switch {
 		case v != nil:
@@ -355,7 +439,7 @@ func (t *Task) body(yield func(struct{}) bool) {
 			t.err = newPanicError(nil)
 		}
 	}()
-	t.err = t.fn(t)
+	t.loop.tagged(func() { t.err = t.fn(t) })
 	returned = true
 }
 
@@ -379,6 +463,9 @@ func (t *Task) finish() {
 	if done := t.done; done != nil {
 		l.enqueue(step(func() { l.invoke(funcPC(done), func() { done(t.err) }) }))
 	}
+	t.unclaimed = t.done == nil && t.panicked == nil && isFailure(t.ctx.Context, t.err)
+	t.logSoonIfUnclaimed()
+	l.countTasks(-1)
 	streams := t.streams
 	t.fn, t.done, t.next, t.yield, t.streams = nil, nil, nil, nil, nil
 	if t.panicked != nil {
@@ -389,5 +476,64 @@ func (t *Task) finish() {
 			l.logger().Error("evloop: task panicked", t.panicked.logArgs()...)
 		}
 		panic(t.panicked)
+	}
+}
+
+func (l *Loop) countTasks(n int) {
+	l.tasks.live += n
+	l.heartbeat.Want(l.tasks.live > 0)
+	if l.tasks.live == 0 { // nobody is left to wait
+		l.logUnclaimedTasks()
+	}
+}
+
+// logSoonIfUnclaimed gives other tasks a moment to ask for t's error, as one that starts
+// several and then waits for each in turn will.
+func (t *Task) logSoonIfUnclaimed() {
+	if !t.unclaimed || t.claimants > 0 {
+		return
+	}
+	s := &t.loop.tasks
+	if s.claimTimer == nil {
+		s.claimTimer = t.loop.newInternalTimer(realTimeTimer, t.loop.logUnclaimedTasks)
+	}
+	if len(s.unclaimed) == 0 {
+		s.claimTimer.Reset(claimWithin)
+	}
+	s.unclaimed = append(s.unclaimed, t)
+}
+
+func (l *Loop) logUnclaimedTasks() {
+	tasks := l.tasks.unclaimed
+	if len(tasks) == 0 {
+		return
+	}
+	l.tasks.unclaimed = nil
+	l.tasks.claimTimer.Stop()
+	for _, t := range tasks {
+		if t.unclaimed && t.claimants == 0 {
+			t.unclaimed = false
+			l.logFailure(t.site, t.err)
+		}
+	}
+}
+
+// logDeadlock runs on another goroutine, when the loop has been stuck for deadlockAfter.
+func (l *Loop) logDeadlock() {
+	const mostTasksShown = 3
+	var stuck string
+	var suspended []string
+	for _, stack := range l.stacks() {
+		switch {
+		case strings.Contains(stack, ".(*Task).park("):
+			suspended = append(suspended, stack)
+		case stuck == "" || strings.Contains(stack, ".(*Task).body("): // Run's goroutine only waits for a running task
+			stuck = stack
+		}
+	}
+	if len(suspended) > 0 {
+		l.logStuck(slog.LevelError, "evloop: the loop is stuck while a task is suspended; if that task holds a lock which the loop needs, this is a deadlock",
+			"after", deadlockAfter, "stuck", stuck, "tasks", len(suspended),
+			"suspended", strings.Join(inspect.MostAlike(suspended, stuck, mostTasksShown), "\n\n"))
 	}
 }

@@ -12,7 +12,7 @@ import (
 // should its peer be so fast that it never has to wait.
 const writeBurst = 1 << 20
 
-var errNotInTask = errors.New("evloop: a stream's Conn can read and write only inside a task")
+var errNotInTask = errors.New("evloop: a stream's Conn can read and write only inside a task of its loop, on that task's own goroutine")
 
 // taskConn is a stream as tasks see it.
 type taskConn struct {
@@ -36,7 +36,8 @@ type connSide struct {
 
 // Conn returns the stream as a [net.Conn] for the loop's tasks, so that packages
 // such as bufio, encoding/json and net/http's parsers work on it. It replaces OnData
-// and OnEnd. Like the stream, it must not be used from other goroutines.
+// and OnEnd. Read and Write return an error anywhere but in a task. Close and the deadline
+// methods, with which libraries interrupt a connection, pass from other goroutines to the loop.
 //
 // Read suspends the calling task until there is input, and Write while the backlog is
 // above high water. Either gives up when its deadline passes on the loop's clock, or
@@ -44,6 +45,7 @@ type connSide struct {
 // connection also has the method CloseWrite. If the first task to use it panics, the
 // stream is aborted; a task that returns leaves it open.
 func (s *Stream) Conn() net.Conn {
+	s.loop.checkOwner("Stream.Conn")
 	c, ok := observerOf[*taskConn](s)
 	if !ok {
 		c = &taskConn{loop: s.loop, stream: s, reading: connSide{deadline: never}, writing: connSide{deadline: never}}
@@ -86,7 +88,7 @@ func (c *taskConn) noteUser() {
 
 // acquire waits for the calling task's turn on one side.
 func (c *taskConn) acquire(side *connSide) (*Task, error) {
-	t := c.loop.tasks.current
+	t := c.loop.runningTask()
 	if t == nil {
 		return nil, errNotInTask
 	}
@@ -174,13 +176,24 @@ func (c *taskConn) Write(p []byte) (written int, err error) {
 				return written, nil
 			}
 		}
-		if err = cmp.Or(err, c.obstacle(&c.writing)); err != nil {
+		err = cmp.Or(err, c.obstacle(&c.writing))
+		if err != nil {
 			return written, err
 		}
 	}
 }
 
+// later makes a call on the loop, for another goroutine. It can fail only if the
+// connection is closed already, and then has nothing to do.
+func (c *taskConn) later(call func() error) error {
+	c.loop.postUnlessClosing(step(func() { _ = call() }))
+	return nil
+}
+
 func (c *taskConn) Close() error {
+	if c.loop.runsElsewhere() {
+		return c.later(c.Close)
+	}
 	if c.closed {
 		return ErrClosed
 	}
@@ -203,6 +216,9 @@ func (c *taskConn) SetReadDeadline(t time.Time) error  { return c.setDeadline(&c
 func (c *taskConn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.writing, t) }
 
 func (c *taskConn) setDeadline(side *connSide, t time.Time) error {
+	if c.loop.runsElsewhere() {
+		return c.later(func() error { return c.setDeadline(side, t) })
+	}
 	if c.closed {
 		return ErrClosed
 	}

@@ -65,7 +65,8 @@ func NewPool(opts *PoolOptions) *Pool {
 //
 // If ctx ends while the job waits, it is dropped and done gets ctx.Err(). Once work
 // has begun, done gets whatever it returns, or a [*PanicError]. The context given
-// to work ends with ctx, on [Loop.Close], and when work returns.
+// to work ends with ctx, on [Loop.Close], and when work returns. Without a done, an
+// error other than a cancellation goes to [Options.Logger].
 func Submit[T any](ctx context.Context, l *Loop, work func(context.Context) (T, error), done func(T, error)) {
 	startJob(ctx, l, laneBlocking, jobSite("Submit", work, done), work, done)
 }
@@ -178,9 +179,13 @@ func (l *Loop) newJob() *job {
 func startJob[T any](ctx context.Context, l *Loop, kind laneKind, at site, work func(context.Context) (T, error), done func(T, error)) {
 	err := l.checkStart(ctx, at.kind)
 	if err == nil {
-		_, err = l.launch(ctx, kind, at, &typedJob[T]{work: work, done: done})
+		_, err = l.launch(ctx, kind, at, newTypedJob(at, work, done))
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+	case done == nil:
+		l.logRefusal(at, err)
+	default:
 		failRequest(l, done, err)
 	}
 }
@@ -219,14 +224,31 @@ type typedJob[T any] struct {
 	value T
 }
 
+func newTypedJob[T any](at site, work func(context.Context) (T, error), done func(T, error)) jobBody {
+	if done == nil {
+		return &unclaimedJob[T]{typedJob[T]{work: work}, at}
+	}
+	return &typedJob[T]{work: work, done: done}
+}
+
 func (j *typedJob[T]) callWork() (err error) {
 	j.value, err = j.work(&j.jobContext)
 	return err
 }
 
 func (j *typedJob[T]) callDone(l *Loop, pc uintptr, err error) {
-	if j.done != nil {
-		l.invoke(pc, func() { j.done(j.value, err) })
+	l.invoke(pc, func() { j.done(j.value, err) })
+}
+
+// unclaimedJob is a job with no done, whose failure goes to the log.
+type unclaimedJob[T any] struct {
+	typedJob[T]
+	at site
+}
+
+func (j *unclaimedJob[T]) callDone(l *Loop, _ uintptr, err error) {
+	if isFailure(j.Context, err) {
+		l.logFailure(j.at, err)
 	}
 }
 

@@ -29,18 +29,20 @@ const oneShot time.Duration = -1
 
 // AfterFunc calls fn once, d from now, like Node's setTimeout. A negative d is 0.
 func (l *Loop) AfterFunc(d time.Duration, fn func()) *Timer {
+	l.checkOwner("AfterFunc")
 	require(fn != nil, "AfterFunc", "callback")
 	t := &Timer{handle: l.newHandle(), fn: fn, period: oneShot}
-	t.Reset(d)
+	t.restart(d)
 	return t
 }
 
 // Every calls fn every d, like Node's setInterval. It keeps its rate, skipping the
 // periods that it missed. With d of 0 it fires on every tick.
 func (l *Loop) Every(d time.Duration, fn func()) *Timer {
+	l.checkOwner("Every")
 	require(fn != nil, "Every", "callback")
 	t := &Timer{handle: l.newHandle(), fn: fn}
-	t.Reset(d)
+	t.restart(d)
 	return t
 }
 
@@ -54,6 +56,7 @@ func (l *Loop) newInternalTimer(role timerRole, fn func()) *Timer {
 
 // Stop stops the timer and reports whether it was still going to fire.
 func (t *Timer) Stop() bool {
+	t.loop.checkOwner("Timer.Stop")
 	if !t.active {
 		return false
 	}
@@ -66,6 +69,14 @@ func (t *Timer) Stop() bool {
 // and reports whether it was still going to fire. For an interval, d is the new
 // period. A closed timer stays closed.
 func (t *Timer) Reset(d time.Duration) bool {
+	t.loop.checkOwner("Timer.Reset")
+	return t.restart(d)
+}
+
+// Close stops the timer for good. See [Handle].
+func (t *Timer) Close() error { return closeNow(t) }
+
+func (t *Timer) restart(d time.Duration) bool {
 	if t.defunct() {
 		return false
 	}
@@ -82,9 +93,6 @@ func (t *Timer) Reset(d time.Duration) bool {
 	t.setStarted(true)
 	return false
 }
-
-// Close stops the timer for good. See [Handle].
-func (t *Timer) Close() error { return closeNow(t) }
 
 func (t *Timer) abort(cause error) {
 	t.Stop()

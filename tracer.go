@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
+	"os"
 	"runtime/trace"
 	"time"
 
@@ -176,8 +178,26 @@ func (l *Loop) newWatchdog(opts Watchdog) *inspect.Watchdog[watchedCall] {
 }
 
 func (l *Loop) logStall(s Stall) {
-	l.logger().Warn("evloop: a callback is blocking the loop",
+	l.logStuck(slog.LevelWarn, "evloop: a callback is blocking the loop",
 		"phase", s.Phase.String(), "func", s.Func.String(), "elapsed", s.Elapsed, "stack", s.Stack)
+}
+
+// logStuck logs from another goroutine while the loop is stuck. The logger may be what it
+// is stuck in, or write to one of its streams, and then the report goes to standard error.
+func (l *Loop) logStuck(level slog.Level, message string, args ...any) {
+	const patience = time.Second
+	logged := make(chan bool, 1)
+	go catch(func() { l.logger().Log(context.Background(), level, message, args...) }, func(panicked *PanicError) {
+		logged <- panicked == nil
+	})
+	select {
+	case ok := <-logged:
+		if ok {
+			return
+		}
+	case <-time.After(patience):
+	}
+	slog.New(slog.NewTextHandler(os.Stderr, nil)).Log(context.Background(), level, message, args...)
 }
 
 // enterPhase is called by each phase once it has found something to do.

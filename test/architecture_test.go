@@ -28,6 +28,7 @@ func isCore(file string) bool {
 // unresolved, which is quick and hides none of those.
 type rootSource struct {
 	positions *token.FileSet
+	files     []*ast.File
 	pkg       *types.Package
 	uses      map[*ast.Ident]types.Object
 }
@@ -37,14 +38,13 @@ func loadRoot(t *testing.T) rootSource {
 	dir, err := build.ImportDir("..", 0)
 	must(t, err)
 	root := rootSource{positions: token.NewFileSet(), uses: make(map[*ast.Ident]types.Object)}
-	var files []*ast.File
 	for _, name := range dir.GoFiles {
 		file, err := parser.ParseFile(root.positions, filepath.Join("..", name), nil, parser.SkipObjectResolution)
 		must(t, err)
-		files = append(files, file)
+		root.files = append(root.files, file)
 	}
 	config := types.Config{Error: func(error) {}}
-	root.pkg, _ = config.Check("evloop", root.positions, files, &types.Info{Uses: root.uses})
+	root.pkg, _ = config.Check("evloop", root.positions, root.files, &types.Info{Uses: root.uses})
 	return root
 }
 
@@ -68,6 +68,27 @@ func TestCoreNamesNoFeature(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Error("no name was resolved")
+	}
+}
+
+func TestOnlyTheStreamsOwnFilesSelectItsFields(t *testing.T) {
+	root := loadRoot(t)
+	fields := fieldsOf(root, "Stream")
+	for name, object := range root.uses {
+		if fields[object] && !strings.HasPrefix(root.fileOf(name.Pos()), "stream") {
+			t.Errorf("%v selects the field %s of a Stream", root.positions.Position(name.Pos()), name)
+		}
+	}
+}
+
+func TestOnlyThePollersImportUnix(t *testing.T) {
+	root := loadRoot(t)
+	for _, file := range root.files {
+		for _, imported := range file.Imports {
+			if name := root.fileOf(file.Pos()); imported.Path.Value == `"golang.org/x/sys/unix"` && !strings.HasPrefix(name, "poll_") {
+				t.Errorf("%s imports x/sys/unix", name)
+			}
+		}
 	}
 }
 

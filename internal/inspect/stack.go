@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"runtime"
+	"strings"
 )
 
 const maxStackDump = 64 << 20
@@ -31,18 +32,24 @@ func header() []byte {
 // Stack returns the stack of another goroutine, or "". The runtime gives all or none, so
 // this stops the world.
 func (g Goroutine) Stack() string {
-	heading := string(g)
-	for size := 64 << 10; size <= maxStackDump; size *= 4 {
-		dump := make([]byte, size)
-		n := runtime.Stack(dump, true)
-		_, rest, found := bytes.Cut(dump[:n], []byte("\n\n"+heading))
-		stack, _, whole := bytes.Cut(rest, []byte("\n\n"))
-		if found && (whole || n < size) {
-			return heading + string(bytes.TrimSpace(stack))
-		}
-		if n < size {
-			break
+	for stack := range strings.SplitSeq(allStacks(), "\n\n") {
+		if strings.HasPrefix(stack, string(g)) {
+			return strings.TrimSpace(stack)
 		}
 	}
 	return ""
+}
+
+// allStacks returns as many whole stacks as fit the largest dump, with blank lines between.
+func allStacks() string {
+	for size := 64 << 10; ; size *= 4 {
+		dump := make([]byte, size)
+		n := runtime.Stack(dump, true)
+		if n < size {
+			return string(dump[:n])
+		}
+		if size >= maxStackDump {
+			return string(dump[:max(bytes.LastIndex(dump, []byte("\n\n")), 0)])
+		}
+	}
 }

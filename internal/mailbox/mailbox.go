@@ -20,14 +20,15 @@ import (
 type Mailbox[T any] struct {
 	_ cpu.CacheLinePad // the senders' part comes first, since even a nil check reads the first line
 
-	mu         backoff.Mutex
-	inbox      queue.FIFO[T]
-	inboxPosts int
-	postsTaken int // batchPosts when last read: a bound that spares senders the receiver's cache line
-	sleeper    sleeper
-	closed     bool
-	config     Config
-	holds      queue.List[uintptr]
+	mu          backoff.Mutex
+	inbox       queue.FIFO[T]
+	inboxPosts  int
+	inboxUrgent []T
+	postsTaken  int // batchPosts when last read: a bound that spares senders the receiver's cache line
+	sleeper     sleeper
+	closed      bool
+	config      Config
+	holds       queue.List[uintptr]
 
 	// The statistics share the lock, which is held anyway whenever they change.
 	meter  meter.Meter
@@ -36,11 +37,12 @@ type Mailbox[T any] struct {
 
 	_ cpu.CacheLinePad // the receiver writes what follows
 
-	batch      queue.FIFO[T]
-	batchPosts atomic.Int64 // posts in batch that have not begun
-	holdCount  atomic.Int64
-	filled     atomic.Bool // inbox is not empty
-	bell       chan struct{}
+	batch       queue.FIFO[T]
+	batchUrgent []T
+	batchPosts  atomic.Int64 // posts in batch that have not begun
+	holdCount   atomic.Int64
+	filled      atomic.Bool // inbox is not empty
+	bell        chan struct{}
 }
 
 // Config is what a mailbox needs to know of its receiver.
@@ -70,6 +72,18 @@ func (m *Mailbox[T]) SendIfOpen(item T) {
 		m.mu.Unlock()
 		return
 	}
+	m.pushAndUnlock(item)
+}
+
+// SendUrgent is SendIfOpen for an item that Urgent also returns, ahead of its turn. The
+// receiver may therefore get it twice.
+func (m *Mailbox[T]) SendUrgent(item T) {
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return
+	}
+	m.inboxUrgent = append(m.inboxUrgent, item)
 	m.pushAndUnlock(item)
 }
 
@@ -152,6 +166,7 @@ func (m *Mailbox[T]) Take(counts Counts) *queue.FIFO[T] {
 		m.mu.Lock()
 		m.batch, m.inbox = m.inbox, m.batch
 		m.postsTaken, m.inboxPosts = m.inboxPosts, 0
+		m.batchUrgent, m.inboxUrgent = m.inboxUrgent, nil
 		m.batchPosts.Store(int64(m.postsTaken))
 		m.filled.Store(false)
 		m.taken += uint64(m.batch.Len())
@@ -159,6 +174,15 @@ func (m *Mailbox[T]) Take(counts Counts) *queue.FIFO[T] {
 		m.mu.Unlock()
 	}
 	return &m.batch
+}
+
+// Urgent returns, once, the urgent items of the batch and the inbox. It is the receiver's.
+func (m *Mailbox[T]) Urgent() []T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	items := slices.Concat(m.batchUrgent, m.inboxUrgent)
+	m.batchUrgent, m.inboxUrgent = nil, nil
+	return items
 }
 
 // BeginPost gives up the place of a post that the receiver has popped.

@@ -55,6 +55,20 @@ func TestClosingDropsHoldsAndLetsOnlySendIn(t *testing.T) {
 	}
 }
 
+func TestUrgentItemsComeEarlyOnceAndKeepTheirTurn(t *testing.T) {
+	m := newMailbox(10, nil)
+	m.SendUrgent(1)
+	m.Take(Counts{}).Pop()
+	m.Send(2)
+	m.SendUrgent(3)
+	m.Take(Counts{})
+	m.SendUrgent(4)
+	early, again := m.Urgent(), m.Urgent()
+	if _, items := m.Contents(); !slices.Equal(early, []int{3, 4}) || len(again) > 0 || !slices.Equal(items, []int{2, 3, 4}) {
+		t.Errorf("got %v, then %v, out of %v", early, again, items)
+	}
+}
+
 func TestOnlyTheFirstWakerOfASleepDisturbsThePoller(t *testing.T) {
 	wakes := 0
 	m := newMailbox(10, func() { wakes++ })

@@ -39,6 +39,13 @@ func (m *Mailbox[T]) Wake() {
 	m.unlockAndWake()
 }
 
+// Asleep reports whether the receiver sleeps and has not been woken.
+func (m *Mailbox[T]) Asleep() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sleeper != awake
+}
+
 func (m *Mailbox[T]) beginSleep(where sleeper, idle func() bool, counts Counts) bool {
 	m.mu.Lock()
 	if !idle() {
