@@ -51,6 +51,7 @@ type IPC struct {
 // or Node's child_process.fork, or returns [ErrNoParentIPC]. Call it once, early: it
 // also keeps the channel's descriptor and variables from passing to further children.
 func (l *Loop) ParentIPC() (*IPC, error) {
+	l.checkOwner("Loop.ParentIPC")
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -75,6 +76,7 @@ func (l *Loop) newIPC(end child.End) *IPC {
 // during the call only. Messages that come before there is one are held for it, even
 // if the peer has gone since, up to [Options.MaxInput] bytes.
 func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
+	c.loop.checkOwner("IPC.OnMessage")
 	require(fn != nil, "OnMessage", "callback")
 	c.register()
 	if !c.defunct() && !c.closing {
@@ -102,6 +104,7 @@ func (c *IPC) register() {
 // that cannot be encoded is an error and leaves the channel as it was. After Close, or
 // once the peer has gone, the error is [ErrClosed].
 func (c *IPC) Send(message any) error {
+	c.loop.checkOwner("IPC.Send")
 	defer c.resetEncoded()
 	if err := c.encoder.Encode(message); err != nil {
 		return fmt.Errorf("evloop: Send: %w", err)
@@ -122,11 +125,15 @@ func (c *IPC) resetEncoded() {
 
 // Flush calls done once the messages sent so far have reached the kernel, or with the
 // reason why they never will. A producer sends a batch and goes on from done.
-func (c *IPC) Flush(done func(error)) { c.stream.Flush(done) }
+func (c *IPC) Flush(done func(error)) {
+	c.loop.checkOwner("IPC.Flush")
+	c.stream.Flush(done)
+}
 
 // Close delivers the messages sent, then disconnects. Those not yet received are
 // dropped. It returns [ErrClosed] the second time.
 func (c *IPC) Close() error {
+	c.loop.checkOwner("IPC.Close")
 	if c.closing || c.defunct() {
 		return ErrClosed
 	}

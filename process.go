@@ -31,7 +31,6 @@ type Process struct {
 
 	child     *child.Child
 	exitFD    int  // what the loop polls for the exit, or -1
-	signalled bool // by Kill
 	abandoned bool // it could not be killed, and is not waited for
 	onExit    func(*os.ProcessState)
 	state     *os.ProcessState
@@ -66,6 +65,7 @@ const maxUnread = 1 << 20
 // before the rest of the process has ended, and for [Stream.Conn] even later. Past
 // 1 MiB the stream is aborted with [ErrBufferFull].
 func (l *Loop) Spawn(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
+	l.checkOwner("Loop.Spawn")
 	require(cmd != nil, "Spawn", "command")
 	return l.spawn(cmd, pipes, 0)
 }
@@ -74,6 +74,7 @@ func (l *Loop) Spawn(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
 // Node's child_process.fork. A Go child opens its end with [Loop.ParentIPC], and a
 // Node child has it as process.send. Its descriptor comes after cmd.ExtraFiles.
 func (l *Loop) Fork(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
+	l.checkOwner("Loop.Fork")
 	require(cmd != nil, "Fork", "command")
 	return l.spawn(cmd, pipes, child.Channel)
 }
@@ -116,11 +117,15 @@ func needsLoop[T any](readerOrWriter T) bool {
 func (p *Process) Pid() int { return p.child.Pid() }
 
 // State returns how the child ended, or nil if it has not.
-func (p *Process) State() *os.ProcessState { return p.state }
+func (p *Process) State() *os.ProcessState {
+	p.loop.checkOwner("Process.State")
+	return p.state
+}
 
 // OnExit sets the function to call when the child has exited and been reaped. Output
 // may still follow. The state is nil only if other code reaped the child.
 func (p *Process) OnExit(fn func(*os.ProcessState)) {
+	p.loop.checkOwner("Process.OnExit")
 	require(fn != nil, "OnExit", "callback")
 	p.onExit = fn
 }
@@ -129,7 +134,7 @@ func (p *Process) OnExit(fn func(*os.ProcessState)) {
 // process group or session, to that whole group, also after the child has exited and
 // the process has closed. With nobody left it returns [os.ErrProcessDone].
 func (p *Process) Kill(sig syscall.Signal) error {
-	p.signalled = p.signalled || sig != 0
+	p.loop.checkOwner("Process.Kill")
 	return p.child.Signal(sig)
 }
 
@@ -140,6 +145,7 @@ func (p *Process) Kill(sig syscall.Signal) error {
 // It returns [ErrClosed] the second time, or if the process has closed; it still kills
 // what is left of the group.
 func (p *Process) Close() error {
+	p.loop.checkOwner("Process.Close")
 	if p.closed || p.aborting.inFlight() {
 		_ = p.child.Kill() // the result is the child's, which has been dealt with
 		return ErrClosed
@@ -361,7 +367,22 @@ func (p *Process) partEnded() {
 		p.delay.Stop()
 	}
 	p.aborting.stop()
-	p.finish(cmp.Or(p.cause, p.err))
+	err := cmp.Or(p.cause, p.err)
+	p.logUnclaimed(err)
+	p.finish(err)
+}
+
+// logUnclaimed logs the process's error, unless the application hears of it or asked for it.
+func (p *Process) logUnclaimed(err error) {
+	_, isStatus := errors.AsType[*exec.ExitError](err)
+	switch {
+	case p.onClose != nil:
+	case p.abandoned:
+		p.loop.logFailure(p.site(), err)
+	case isStatus && (p.onExit != nil || p.child.WasSignalled()):
+	default:
+		p.loop.logUnclaimed(p.site(), err)
+	}
 }
 
 // processGroup stands for the group of a child that has exited, for as long as it has
@@ -390,4 +411,4 @@ func (g *processGroup) abort(cause error) {
 func (g *processGroup) site() site { return site{kind: "process group"} }
 
 // unfinished makes a shutdown wait for a group that has been asked to stop.
-func (g *processGroup) unfinished() bool { return g.leader.signalled && !g.leader.unref }
+func (g *processGroup) unfinished() bool { return g.leader.child.WasSignalled() && !g.leader.unref }

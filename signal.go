@@ -34,6 +34,7 @@ type signalFeed struct {
 // It fails with [syscall.EINVAL] for no signals, and for one that a Go program cannot
 // catch, such as SIGKILL, SIGSTOP and SIGPROF, and on macOS SIGPIPE.
 func (l *Loop) Notify(fn func(os.Signal), sigs ...os.Signal) (*Signal, error) {
+	l.checkOwner("Loop.Notify")
 	require(fn != nil, "Notify", "callback")
 	if !l.isOpen() {
 		return nil, ErrClosed

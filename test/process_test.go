@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/goid"
 )
 
 const allPipes = evloop.PipeStdin | evloop.PipeStdout | evloop.PipeStderr
@@ -260,7 +261,8 @@ func TestCommandsReaderMayFailOrNeverReturn(t *testing.T) {
 }
 
 func TestCommandsContextKillsAndASlowCancelDoesNotBlockTheLoop(t *testing.T) {
-	l := newLoop(t, nil)
+	logger, logged := textLogger()
+	l := newLoop(t, &evloop.Options{Logger: logger})
 	ctx, cancel := context.WithCancel(t.Context())
 	cmd := exec.CommandContext(ctx, "sleep", "60")
 	gate, kill := make(chan struct{}), cmd.Cancel
@@ -273,6 +275,9 @@ func TestCommandsContextKillsAndASlowCancelDoesNotBlockTheLoop(t *testing.T) {
 	cancel()
 	run(t, l)
 	wantKilledBy(t, p, syscall.SIGKILL)
+	if logged.Len() > 0 {
+		t.Errorf("a cancellation was logged: %s", logged)
+	}
 }
 
 func TestUnreadOutputHoldsNothingUp(t *testing.T) {
@@ -343,5 +348,58 @@ func TestSpawnRefusesAStreamAsACommandsReaderOrWriter(t *testing.T) {
 	for _, cmd := range []*exec.Cmd{in, out, errOut} {
 		_, err := l.Spawn(cmd, 0)
 		wantMention(t, err, "PipeTo")
+	}
+}
+
+func TestProcessErrorThatNoCallbackGetsIsLogged(t *testing.T) {
+	for name, c := range map[string]struct {
+		use  func(*evloop.Process)
+		want string
+	}{
+		"status":      {func(p *evloop.Process) { put(t, p.Stdin, "3\n") }, "exit status 3"},
+		"cut input":   {func(p *evloop.Process) { p.Stdin.SetIdleTimeout(time.Millisecond) }, "cut short"},
+		"success":     {func(p *evloop.Process) { put(t, p.Stdin, "0\n") }, ""},
+		"killed":      {func(p *evloop.Process) { must(t, p.Kill(syscall.SIGKILL)) }, ""},
+		"closed":      {func(p *evloop.Process) { must(t, p.Close()) }, ""},
+		"with OnExit": {func(p *evloop.Process) { p.OnExit(func(*os.ProcessState) {}); put(t, p.Stdin, "3\n") }, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			logger, logged := textLogger()
+			l := newLoop(t, &evloop.Options{Logger: logger})
+			c.use(spawn(t, l, shell("read status; exit ${status:-0}"), evloop.PipeStdin))
+			run(t, l)
+			if got := logged.String(); !strings.Contains(got, c.want) || c.want == "" && got != "" {
+				t.Errorf("logged %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestProcessAndChannelRefuseAnotherGoroutine(t *testing.T) {
+	if !goid.Fast {
+		t.Skip("goroutines are slow to tell apart on this architecture")
+	}
+	l := newLoop(t, nil)
+	p := fork(t, l, exec.Command("sleep", "60"))
+	defer runInBackground(t, l)()
+	must(t, l.Call(t.Context(), nop))
+	for name, call := range map[string]func(){
+		"Loop.Spawn":     func() { _, _ = l.Spawn(shell("true"), 0) },
+		"Loop.Fork":      func() { _, _ = l.Fork(shell("true"), 0) },
+		"Loop.ParentIPC": func() { _, _ = l.ParentIPC() },
+		"Loop.Notify":    func() { _, _ = l.Notify(func(os.Signal) {}, syscall.SIGUSR1) },
+		"Process.State":  func() { p.State() },
+		"Process.OnExit": func() { p.OnExit(func(*os.ProcessState) {}) },
+		"Process.Kill":   func() { _ = p.Kill(0) },
+		"Process.Close":  func() { _ = p.Close() },
+		"IPC.OnMessage":  func() { messagesOf(p.IPC) },
+		"IPC.Send":       func() { _ = p.IPC.Send(1) },
+		"IPC.Flush":      func() { p.IPC.Flush(nil) },
+		"IPC.Close":      func() { _ = p.IPC.Close() },
+	} {
+		wantMention(t, panicOf(call), name, "Post")
+	}
+	if p.Pid() <= 0 {
+		t.Errorf("Pid gave %d", p.Pid())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,7 @@ type Child struct {
 	copiers       []*copier
 	exit          exitDescriptor
 	releaseThread func()
+	signalled     atomic.Bool
 
 	mu         sync.Mutex // keeps a signal from overlapping with reaping
 	exited     bool
@@ -34,6 +36,12 @@ func Start(cmd *exec.Cmd, pipes Pipes) (*Child, []End, error) {
 	var w wiring
 	c := &Child{cmd: cmd}
 	original := *cmd
+	if cmd.Cancel != nil {
+		cmd.Cancel = func() error {
+			c.signalled.Store(true)
+			return original.Cancel()
+		}
+	}
 	err := w.connect(cmd, pipes)
 	if err == nil {
 		c.releaseThread, err = startCommand(cmd)

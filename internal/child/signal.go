@@ -16,6 +16,9 @@ const firstCheckGap, longestCheckGap = 2 * time.Millisecond, 100 * time.Millisec
 // Signal sends sig to the child, and to the group that it made, even after its exit.
 // With neither left it returns [os.ErrProcessDone].
 func (c *Child) Signal(sig syscall.Signal) error {
+	if sig != 0 {
+		c.signalled.Store(true)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	err := c.signalGroup(sig)
@@ -24,6 +27,9 @@ func (c *Child) Signal(sig syscall.Signal) error {
 	}
 	return c.cmd.Process.Signal(sig)
 }
+
+// WasSignalled reports whether Signal was used, or the command's context has ended.
+func (c *Child) WasSignalled() bool { return c.signalled.Load() }
 
 // Kill kills the child and its group, and forgets the group. The result is the child's
 // alone: nil, [os.ErrProcessDone], or why it cannot be killed.
