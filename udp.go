@@ -41,6 +41,7 @@ type UDP struct {
 // udpReceiver is the receiving half of a UDP.
 type udpReceiver struct {
 	onDatagram func([]byte, netip.AddrPort, error)
+	current    *datagram.Incoming // the one that onDatagram is being called with
 	maxSize    int
 	paused     bool
 	kept       []datagram.Incoming // the rest of a batch that Pause or a panic cut short
@@ -57,6 +58,7 @@ type udpShared struct {
 // ListenUDP binds a socket to address. Networks and addresses are those of
 // [net.ListenPacket], for udp, udp4 and udp6. Port 0 suits a socket that only sends.
 func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
+	l.checkOwner("ListenUDP")
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -78,12 +80,19 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 		failRequest(l, done, err)
 		return
 	}
-	connect := func(ctx context.Context) (net.Conn, error) { return l.connect(ctx, network, address) }
+	connect := func(running context.Context) (net.Conn, error) {
+		conn, err := l.connect(running, network, address)
+		if err != nil && running.Err() != nil && ctx.Err() == nil {
+			err = ErrClosed // a shutdown cut it off
+		}
+		return conn, err
+	}
 	startJob(ctx, l, noLane, site{"DialUDP", funcPC(done)}, connect, func(conn net.Conn, err error) {
 		switch {
 		case done == nil && err == nil:
 			_ = conn.Close() // never used
 		case done == nil:
+			l.logUnclaimed(site{kind: "DialUDP"}, err)
 		case err == nil:
 			done(l.adoptOwnUDP(conn.(*net.UDPConn)))
 		case !l.isOpen():
@@ -97,6 +106,7 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 // AdoptUDP takes over a socket with its options and waiting datagrams, such as one from
 // [net.ListenMulticastUDP]. On success conn is closed, and on failure left as it was.
 func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
+	l.checkOwner("AdoptUDP")
 	require(conn != nil, "AdoptUDP", "connection")
 	if !l.isOpen() {
 		return nil, ErrClosed
@@ -145,6 +155,7 @@ func (u *UDP) RemoteAddr() netip.AddrPort { return u.router.Remote }
 // Control calls fn with the socket's descriptor, to get or set socket options, and
 // returns its error. The descriptor stays the socket's: fn must not keep or close it.
 func (u *UDP) Control(fn func(fd int) error) error {
+	u.loop.checkOwner("UDP.Control")
 	require(fn != nil, "Control", "callback")
 	if u.closed {
 		return ErrClosed
@@ -160,6 +171,7 @@ func (u *UDP) Control(fn func(fd int) error) error {
 // datagram: a connected socket gets [syscall.ECONNREFUSED], say, after sending to a
 // closed port. Receiving goes on in either case.
 func (u *UDP) OnDatagram(fn func(p []byte, from netip.AddrPort, err error)) {
+	u.loop.checkOwner("UDP.OnDatagram")
 	require(fn != nil, "OnDatagram", "callback")
 	if !u.closing {
 		u.onDatagram = fn
@@ -167,9 +179,22 @@ func (u *UDP) OnDatagram(fn func(p []byte, from netip.AddrPort, err error)) {
 	}
 }
 
+// ReplySource returns, inside OnDatagram, the local address that a reply should leave
+// from: the one that the datagram was sent to. Keep it for [UDP.SendFrom] to reply later.
+// For a broadcast or multicast it is an address of the interface, or zero, which leaves
+// the choice to the kernel. Outside the callback it is zero.
+func (u *UDP) ReplySource() netip.Addr {
+	u.loop.checkOwner("UDP.ReplySource")
+	if u.current == nil {
+		return netip.Addr{}
+	}
+	return u.router.ReplySource(u.current)
+}
+
 // SetMaxSize cuts datagrams that are longer than n bytes, and delivers them with
 // [ErrTruncated]. With zero or less, as at first, every datagram arrives whole.
 func (u *UDP) SetMaxSize(n int) {
+	u.loop.checkOwner("UDP.SetMaxSize")
 	u.maxSize = n
 	if n <= 0 {
 		u.maxSize = datagram.MaxSize
@@ -178,12 +203,14 @@ func (u *UDP) SetMaxSize(n int) {
 
 // Pause stops receiving. Datagrams wait in the kernel, which drops those it has no room for.
 func (u *UDP) Pause() {
+	u.loop.checkOwner("UDP.Pause")
 	u.paused = true
 	u.updateInterest()
 }
 
 // Resume undoes Pause.
 func (u *UDP) Resume() {
+	u.loop.checkOwner("UDP.Resume")
 	u.paused = false
 	u.updateInterest()
 	u.scheduleKept()
@@ -193,6 +220,7 @@ func (u *UDP) Resume() {
 // takes nothing for [Options.CloseTimeout], the remaining sends and OnClose get
 // [os.ErrDeadlineExceeded]. It returns [ErrClosed] the second time.
 func (u *UDP) Close() error {
+	u.loop.checkOwner("UDP.Close")
 	if u.closing {
 		return ErrClosed
 	}
@@ -305,6 +333,7 @@ func (u *UDP) receive() {
 // deliver calls OnDatagram for as long as the socket is receiving, and keeps the rest.
 func (u *UDP) deliver(batch []datagram.Incoming, lent bool) {
 	defer func() { // also when a panic leaves the run
+		u.current = nil
 		if len(batch) == 0 || u.closing {
 			return
 		}
@@ -318,6 +347,7 @@ func (u *UDP) deliver(batch []datagram.Incoming, lent bool) {
 	}()
 	for len(batch) > 0 && u.receiving() {
 		p, from, size := batch[0].Data, batch[0].From, min(len(batch[0].Data), u.maxSize)
+		u.current = &batch[0]
 		batch = batch[1:]
 		var err error
 		if size < len(p) {

@@ -31,12 +31,16 @@ type udpSend struct {
 	data   *buffer.Block
 	peer   netip.AddrPort
 	route  datagram.Route
+	reply  bool // the route's source is a default, not worth failing for
 	done   func(error)
 	err    error
 }
 
 // Send is [UDP.SendTo] for a connected socket's peer.
-func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.router.Remote, done) }
+func (u *UDP) Send(p []byte, done func(error)) {
+	u.loop.checkOwner("UDP.Send")
+	u.SendTo(p, u.router.Remote, done)
+}
 
 // SendTo queues a copy of p as one datagram, and never blocks. Datagrams are gathered,
 // and leave in order before the loop sleeps and by the end of the tick.
@@ -46,9 +50,33 @@ func (u *UDP) Send(p []byte, done func(error)) { u.SendTo(p, u.router.Remote, do
 // [Options.MaxUDPQueue]. With a nil done failures are logged, at a limited rate.
 // If the kernel is out of buffers the datagram waits, and fails with [syscall.ENOBUFS]
 // only if nothing could be sent for a quarter of a second.
+//
+// Inside OnDatagram, a datagram to the sender's IP address leaves from [UDP.ReplySource].
 func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
+	u.loop.checkOwner("UDP.SendTo")
+	if u.current != nil && u.router.Wildcard() && datagram.SameHost(to, u.current.From) {
+		u.enqueue("SendTo", p, u.ReplySource(), true, to, done)
+	} else {
+		u.enqueue("SendTo", p, netip.Addr{}, false, to, done)
+	}
+}
+
+// SendFrom is [UDP.SendTo] from a given local address, such as a [UDP.ReplySource] that
+// was kept. Zero leaves the choice to the kernel. An address that the socket does not
+// receive at fails the send.
+func (u *UDP) SendFrom(p []byte, from netip.Addr, to netip.AddrPort, done func(error)) {
+	u.enqueue("UDP.SendFrom", p, from, false, to, done)
+}
+
+// Queued returns the number of datagrams that the kernel has not yet taken.
+func (u *UDP) Queued() int {
+	u.loop.checkOwner("UDP.Queued")
+	return u.queue.Len()
+}
+
+func (u *UDP) enqueue(where string, p []byte, from netip.Addr, reply bool, to netip.AddrPort, done func(error)) {
 	l := u.loop
-	err := l.checkStart(context.Background(), "SendTo")
+	err := l.checkStart(context.Background(), where)
 	if !l.allowWork() {
 		return
 	}
@@ -56,12 +84,12 @@ func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 	if !ok {
 		s = new(udpSend)
 	}
-	s.node.Value, s.socket, s.peer, s.done = s, u, to, done
+	s.node.Value, s.socket, s.peer, s.reply, s.done = s, u, to, reply, done
 	if err == nil {
 		err = u.checkRoom(len(p))
 	}
 	if err == nil {
-		s.route, err = u.router.Route(to)
+		s.route, err = u.router.Route(from, to)
 	}
 	if err != nil {
 		u.sendGathered() // so that completions keep their order
@@ -78,9 +106,6 @@ func (u *UDP) SendTo(p []byte, to netip.AddrPort, done func(error)) {
 		l.flushLater(u)
 	}
 }
-
-// Queued returns the number of datagrams that the kernel has not yet taken.
-func (u *UDP) Queued() int { return u.queue.Len() }
 
 // checkRoom returns why a datagram of the given size cannot be queued, or nil.
 func (u *UDP) checkRoom(size int) error {
@@ -154,6 +179,9 @@ func (u *UDP) sendQueue() {
 			return
 		case suspect == nil && u.router.Connected():
 			suspect = err
+		case u.queue.Front().Value.reply: // the address that was asked may be gone, or unfit to send from
+			s := u.queue.Front().Value
+			s.reply, s.route.Source = false, netip.Addr{}
 		default:
 			u.dequeue().complete(err)
 			u.router.ForgetZones()

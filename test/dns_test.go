@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -173,6 +174,35 @@ func TestCloseEndsTheQueriesOfADial(t *testing.T) {
 	must(t, l.Close())
 	wantErr(t, streamErr, evloop.ErrClosed)
 	wantErr(t, udpErr, evloop.ErrClosed)
+}
+
+func TestShutdownEndsQueriesWithErrClosed(t *testing.T) {
+	const host = "hang.example.test."
+	for name, start := range map[string]func(*evloop.Loop, *net.Resolver, func(error)){
+		"LookupHost": func(l *evloop.Loop, r *net.Resolver, done func(error)) {
+			l.LookupHost(t.Context(), r, host, errorOnly[[]netip.Addr](done))
+		},
+		"ResolveMX": func(l *evloop.Loop, r *net.Resolver, done func(error)) {
+			l.ResolveMX(t.Context(), r, host, errorOnly[[]*net.MX](done))
+		},
+		"DialUDP": func(l *evloop.Loop, _ *net.Resolver, done func(error)) {
+			l.DialUDP(t.Context(), "udp", host+":53", errorOnly[*evloop.UDP](done))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dialer := new(net.Dialer)
+			l := newLoop(t, &evloop.Options{Dialer: dialer})
+			resolver, hung := newStuckResolver(t)
+			dialer.Resolver = resolver
+			var got error
+			start(l, resolver, func(err error) { got = err })
+			await(t, hung)
+			l.Shutdown(0)
+			wantErr(t, l.Run(t.Context()), os.ErrDeadlineExceeded)
+			run(t, l)
+			wantErr(t, got, evloop.ErrClosed)
+		})
+	}
 }
 
 func TestContextEndsAQueryToASilentServer(t *testing.T) {

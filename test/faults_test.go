@@ -149,11 +149,13 @@ func TestFaultsDelayStreamsWithoutSpinningOrLoss(t *testing.T) {
 		})
 	}
 	for name, kind := range map[string]fault.Call{"in": fault.SpliceIn, "out": fault.SpliceOut} {
-		t.Run("PipeTo cannot splice "+name, func(t *testing.T) {
-			l := newLoop(t, nil)
-			injectAlways(t, syscall.ENOBUFS, kind)
-			pipe(t, l)
-		})
+		for _, errno := range []syscall.Errno{syscall.ENOBUFS, syscall.EINVAL, syscall.ENOSYS, syscall.EPERM} {
+			t.Run("PipeTo cannot splice "+name+": "+errno.Error(), func(t *testing.T) {
+				l := newLoop(t, nil)
+				injectAlways(t, errno, kind)
+				pipe(t, l)
+			})
+		}
 	}
 }
 

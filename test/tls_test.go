@@ -302,6 +302,7 @@ func starvedTLSClient(t *testing.T, meanwhile func(*evloop.Listener)) (*evloop.L
 	config := streamIdentity().Client()
 	config.ServerName = "127.0.0.1"
 	peer := tls.Client(dialPeer(t, ln.Addr()), config)
+	dialPeer(t, ln.Addr()) // the one for which there is none
 	hoard := hoardDescriptors(t)
 	must(t, hoard[0].Close())
 	tickUntil(t, l, func() bool { return strings.Contains(log.String(), "too many open files") })

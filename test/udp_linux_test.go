@@ -95,6 +95,26 @@ func TestUDPLoopCloseReportsDroppedDatagrams(t *testing.T) {
 	}
 }
 
+func TestUDPErrorQueueThatNobodyReadsDoesNotSpin(t *testing.T) {
+	l := newLoop(t, nil)
+	u, gone := listenUDP(t, l), newUDPPeer(t, "127.0.0.1:0")
+	must(t, gone.Close())
+	must(t, u.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_RECVERR, 1) }))
+	var got error
+	u.OnDatagram(func(_ []byte, _ netip.AddrPort, err error) {
+		got = err
+		l.AfterFunc(20*time.Millisecond, l.Stop)
+	})
+	u.SendTo(nil, gone.addr, nil)
+	ticks := 0
+	l.NewCheck(func() { ticks++ })
+	run(t, l)
+	wantErr(t, got, unix.ECONNREFUSED)
+	if ticks > 20 {
+		t.Errorf("the loop made %d ticks with nothing to do", ticks)
+	}
+}
+
 func TestUDPCarriesTheLargestDatagram(t *testing.T) {
 	l := newLoop(t, nil)
 	u, largest := listenUDP(t, l), strings.Repeat("x", 65507)

@@ -55,6 +55,9 @@ type Addrs struct {
 // Connected reports whether the socket has one peer.
 func (a *Addrs) Connected() bool { return a.Remote.IsValid() }
 
+// Wildcard reports whether the socket receives at every address of the machine.
+func (a *Addrs) Wildcard() bool { return a.Local.Addr().IsUnspecified() }
+
 // OpError describes a failure as package net does.
 func (a *Addrs) OpError(op string, peer netip.AddrPort, err error) error {
 	e := &net.OpError{Op: op, Net: "udp", Source: net.UDPAddrFromAddrPort(a.Local), Err: named(op, err)}
@@ -80,6 +83,9 @@ func CheckNetwork(network string) error {
 	}
 	return fmt.Errorf("%w: a UDP socket's is udp, udp4 or udp6", net.UnknownNetworkError(network))
 }
+
+// SameHost reports whether a and b have one IP address, however its family and zone are spelled.
+func SameHost(a, b netip.AddrPort) bool { return a.Addr().As16() == b.Addr().As16() }
 
 func unmapped(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 

@@ -2,6 +2,7 @@ package datagram
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"syscall"
@@ -15,10 +16,12 @@ func TestRouterFitsAddressesToTheSocket(t *testing.T) {
 	connected := Addrs{Remote: at("127.0.0.1:7")}
 	for name, c := range map[string]struct {
 		socket Addrs
+		source netip.Addr
 		peer   netip.AddrPort
 		want   Route
 		err    error
 	}{
+		"source":         {socket: Addrs{Local: at("0.0.0.0:1")}, source: ip("127.0.0.2"), peer: at("127.0.0.1:7"), want: Route{IP: ip("127.0.0.1"), Port: 7, Source: ip("127.0.0.2")}},
 		"no address":     {err: syscall.EDESTADDRREQ},
 		"mapped on IPv4": {peer: at("[::ffff:127.0.0.1]:7"), want: Route{IP: ip("127.0.0.1"), Port: 7}},
 		"IPv6 on IPv4":   {peer: at("[::1]:7"), err: syscall.EAFNOSUPPORT},
@@ -28,9 +31,20 @@ func TestRouterFitsAddressesToTheSocket(t *testing.T) {
 		"another peer":   {socket: connected, peer: at("127.0.0.1:8"), err: syscall.EISCONN},
 	} {
 		r := Router{Addrs: c.socket}
-		if got, err := r.Route(c.peer); got != c.want || !errors.Is(err, c.err) {
+		if got, err := r.Route(c.source, c.peer); got != c.want || !errors.Is(err, c.err) {
 			t.Errorf("%s: got %+v, %v; want %+v, %v", name, got, err, c.want, c.err)
 		}
+	}
+}
+
+func TestBroadcastAddressesComeFromTheNetworksThatHaveOne(t *testing.T) {
+	var networks []net.Addr
+	for _, cidr := range []string{"10.1.2.3/22", "10.9.9.3/31", "fe80::1/64"} {
+		ip, network, _ := net.ParseCIDR(cidr)
+		networks = append(networks, &net.IPNet{IP: ip, Mask: network.Mask})
+	}
+	if got := fmt.Sprint(broadcastAddrs(networks)); got != "[255.255.255.255 10.1.3.255]" {
+		t.Error(got)
 	}
 }
 

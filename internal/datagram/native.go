@@ -16,6 +16,7 @@ type native struct {
 	fd      int
 	addrs   Addrs
 	batcher *sys.Batcher
+	misses  int // receives in a row that found nothing
 }
 
 // Adopt takes over conn with its options and waiting datagrams. On success conn is
@@ -29,6 +30,9 @@ func Adopt(conn *net.UDPConn, shared *Buffers) (Socket, error) {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	addrs := Addrs{Local: addrPort(conn.LocalAddr()), Remote: addrPort(conn.RemoteAddr()), IPv6: isIPv6(fd)}
+	if addrs.Wildcard() {
+		sys.ReportDestinations(fd, addrs.IPv6)
+	}
 	_ = conn.Close() // the socket lives on in fd
 	return &native{fd: fd, addrs: addrs, batcher: &shared.batcher}, nil
 }
@@ -41,7 +45,20 @@ func (s *native) Descriptor() int { return s.fd }
 
 func (s *native) Addrs() Addrs { return s.addrs }
 
-func (s *native) Receive(batch []Incoming) (int, error) { return s.batcher.Receive(s.fd, batch) }
+func (s *native) Receive(batch []Incoming) (int, error) {
+	n, err := s.batcher.Receive(s.fd, batch)
+	if n > 0 || !errors.Is(err, unix.EAGAIN) {
+		s.misses = 0
+		return n, err
+	}
+	// An option such as IP_RECVERR queues reports that keep the socket looking ready. By
+	// now the application has had its chance to read them.
+	s.misses++
+	if s.misses > 2 {
+		sys.DiscardErrorQueue(s.fd)
+	}
+	return n, err
+}
 
 func (s *native) Send(batch []Outgoing) (int, error) { return s.batcher.Send(s.fd, batch) }
 

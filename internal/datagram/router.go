@@ -11,11 +11,47 @@ import (
 // A Router turns the addresses that users give into those that one socket takes.
 type Router struct {
 	Addrs
-	zones map[string]uint32 // interfaces by name, since looking one up lists them all
+	zones      map[string]uint32 // interfaces by name, since looking one up lists them all
+	broadcasts broadcasts
 }
 
-// Route returns how a datagram gets to peer, or why it cannot.
-func (r *Router) Route(peer netip.AddrPort) (Route, error) {
+// Route returns how a datagram gets from source to peer, or why it cannot. A zero or
+// unspecified source is left to the kernel.
+func (r *Router) Route(source netip.Addr, peer netip.AddrPort) (Route, error) {
+	route, err := r.routeTo(peer)
+	source = source.Unmap()
+	switch {
+	case err != nil || !source.IsValid() || source.IsUnspecified():
+	case source.Is4() != peer.Addr().Unmap().Is4():
+		err = syscall.EAFNOSUPPORT
+	case r.Wildcard() || r.Local.Addr().IsMulticast():
+		route.Source = source
+		route.SourceZone, err = r.zoneIndex(source.Zone())
+	case source.WithZone("") != r.Local.Addr().WithZone(""):
+		err = syscall.EADDRNOTAVAIL
+	}
+	return route, err
+}
+
+// ReplySource returns the address that a reply to d should leave from, or zero if the
+// kernel must choose.
+func (r *Router) ReplySource(d *Incoming) netip.Addr {
+	to := d.To
+	if !r.Wildcard() {
+		to = r.Local.Addr()
+	} else if d.ToIsLocal {
+		return to
+	}
+	if to.IsMulticast() || r.broadcasts.contains(to) {
+		return netip.Addr{}
+	}
+	return to
+}
+
+// ForgetZones is for after a failed send: an interface may have come back with another index.
+func (r *Router) ForgetZones() { r.zones = nil }
+
+func (r *Router) routeTo(peer netip.AddrPort) (Route, error) {
 	ip := peer.Addr().Unmap()
 	switch {
 	case !ip.IsValid():
@@ -32,9 +68,6 @@ func (r *Router) Route(peer netip.AddrPort) (Route, error) {
 	zone, err := r.zoneIndex(ip.Zone())
 	return Route{IP: netip.AddrFrom16(ip.As16()), Port: peer.Port(), Zone: zone}, err
 }
-
-// ForgetZones is for after a failed send: an interface may have come back with another index.
-func (r *Router) ForgetZones() { r.zones = nil }
 
 // zoneIndex returns the number of the interface that an IPv6 zone names.
 func (r *Router) zoneIndex(zone string) (uint32, error) {

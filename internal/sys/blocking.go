@@ -15,6 +15,7 @@ type Blocking struct {
 	fd          int
 	bell        [2]int // a pipe that Interrupt writes to
 	disk        bool   // it never waits for another process
+	selects     bool   // poll would miss the end of its input
 	interrupted atomic.Bool
 }
 
@@ -33,7 +34,10 @@ func NewBlocking(fd int) (*Blocking, error) {
 		return nil, errors.Join(err, unix.Close(own))
 	}
 	kind := st.Mode & unix.S_IFMT
-	return &Blocking{fd: own, bell: bell, disk: kind == unix.S_IFREG || kind == unix.S_IFBLK}, nil
+	b := &Blocking{fd: own, bell: bell, disk: kind == unix.S_IFREG || kind == unix.S_IFBLK}
+	// On macOS poll is built on kqueue, which is silent when a named pipe's last writer leaves.
+	b.selects = likeDarwin && kind == unix.S_IFIFO && own < unix.FD_SETSIZE
+	return b, nil
 }
 
 // Read waits for input. It returns 0 and nil at the end, and EAGAIN once interrupted.
@@ -52,8 +56,8 @@ func (b *Blocking) Write(p []byte) (n int, err error) {
 	}
 	for more := true; more; more = err == nil && n < len(p) && b.poll(unix.POLLOUT, 0) {
 		piece := p[n:]
-		if !b.disk {
-			piece = piece[:min(len(piece), pipeBuf)]
+		if !b.disk && len(piece) > pipeBuf {
+			piece = piece[:min(len(piece), writeRoom(b.fd))]
 		}
 		var wrote int
 		wrote, err = Retry(func() (int, error) { return syscall.Write(b.fd, piece) })
@@ -84,6 +88,9 @@ func (b *Blocking) poll(event int16, timeout int) (ready bool) {
 	if b.disk {
 		return true
 	}
+	if b.selects && event == unix.POLLIN {
+		return b.selectDevice(event, timeout != 0)
+	}
 	fds := []unix.PollFd{{Fd: int32(b.fd), Events: event}, {Fd: int32(b.bell[0]), Events: unix.POLLIN}}
 	_, _ = Retry(func() (int, error) { return unix.Poll(fds, timeout) }) // a failure leaves no events
 	if fds[0].Revents&unix.POLLNVAL != 0 {
@@ -92,8 +99,8 @@ func (b *Blocking) poll(event int16, timeout int) (ready bool) {
 	return fds[0].Revents != 0
 }
 
-// selectDevice is poll for the devices that macOS can only select. It waits in short
-// spells, because the bell's number may be too high for select.
+// selectDevice is poll for what macOS can only select. If the bell's number is too high
+// for select, it waits in short spells.
 func (b *Blocking) selectDevice(event int16, wait bool) (ready bool) {
 	if b.fd >= unix.FD_SETSIZE {
 		return true
@@ -104,12 +111,18 @@ func (b *Blocking) selectDevice(event int16, wait bool) (ready bool) {
 	} else {
 		write.Set(b.fd)
 	}
-	var spell unix.Timeval
-	if wait {
-		spell.Usec = 100_000
+	limit, last := new(unix.Timeval), b.fd
+	if bell := b.bell[0]; wait && bell < unix.FD_SETSIZE {
+		read.Set(bell)
+		limit, last = nil, max(last, bell)
+	} else if wait {
+		limit.Usec = 100_000
 	}
-	n, err := Retry(func() (int, error) { return unix.Select(b.fd+1, &read, &write, nil, &spell) })
-	return n > 0 || err != nil
+	_, err := unix.Select(last+1, &read, &write, nil, limit)
+	if err != nil {
+		return !errors.Is(err, unix.EINTR)
+	}
+	return read.IsSet(b.fd) || write.IsSet(b.fd)
 }
 
 // Interrupt ends the wait in progress, if any, and all later ones.

@@ -9,6 +9,9 @@ import (
 // pipeBuf is how much a pipe or socket that polls as writable is sure to take.
 const pipeBuf = 4096
 
+// writeRoom returns how much fd, which polls as writable, takes without waiting.
+func writeRoom(int) int { return pipeBuf }
+
 // reopenPath leaves out a pty's master, where opening makes a new pty, and a named
 // pipe, whose new reader would not be told that the writer has already gone.
 func reopenPath(fd int) (path string, ok bool) {

@@ -14,6 +14,10 @@ const (
 type Incoming struct {
 	Data []byte
 	From netip.AddrPort // never IPv4-mapped; a zone is an interface's index
+	// To is where it was sent, after ReportDestinations. That may be a broadcast or multicast
+	// address, unless ToIsLocal says that the kernel has put one of its own in such a one's place.
+	To        netip.Addr
+	ToIsLocal bool
 }
 
 // Outgoing is a datagram to send.
@@ -27,4 +31,7 @@ type Route struct {
 	IP   netip.Addr // of the socket's family; its zone is ignored
 	Port uint16
 	Zone uint32
+	// Source is the address to send from, never IPv4-mapped, or zero for the kernel's choice.
+	Source     netip.Addr
+	SourceZone uint32
 }

@@ -3,6 +3,8 @@
 package sys
 
 import (
+	"runtime"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop/internal/fault"
@@ -10,23 +12,26 @@ import (
 
 // Batcher moves datagrams, here with a system call each. The zero value is ready.
 type Batcher struct {
-	to4 unix.SockaddrInet4
-	to6 unix.SockaddrInet6
+	to4     unix.SockaddrInet4
+	to6     unix.SockaddrInet6
+	control control
 }
 
 // Receive fills the first n places. An error is what came after those.
-func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
+func (b *Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 	for ; n < len(batch); n++ {
 		d := &batch[n]
 		var from unix.Sockaddr
+		var controlSize int
 		size, err := try(fault.Receive, func() (size int, err error) {
-			size, from, err = unix.Recvfrom(fd, d.Data[:cap(d.Data)], 0)
+			size, controlSize, _, from, err = unix.Recvmsg(fd, d.Data[:cap(d.Data)], b.control.bytes(), unix.MSG_DONTWAIT)
 			return size, err
 		})
 		if err != nil {
 			return n, err
 		}
 		d.Data, d.From = d.Data[:size], addrPort(from)
+		d.To, d.ToIsLocal = b.control.destination(controlSize)
 	}
 	return n, nil
 }
@@ -34,11 +39,21 @@ func (*Batcher) Receive(fd int, batch []Incoming) (n int, err error) {
 // Send sends the first n datagrams. An error is why the next was not sent.
 func (b *Batcher) Send(fd int, batch []Outgoing) (n int, err error) {
 	for n, d := range batch {
-		if _, err := try(fault.Send, func() (int, error) { return 0, unix.Sendto(fd, d.Data, 0, b.sockaddr(d.Route)) }); err != nil {
+		_, err := try(fault.Send, func() (int, error) { return 0, b.send(fd, &d) })
+		if err != nil {
 			return n, err
 		}
 	}
 	return len(batch), nil
+}
+
+func (b *Batcher) send(fd int, d *Outgoing) error {
+	to, source := b.sockaddr(d.Route), b.control.setSource(&d.Route)
+	// On macOS, Sendmsg gives a control message with no data one byte to travel with.
+	if source == nil || len(d.Data) == 0 && runtime.GOOS == "darwin" {
+		return unix.Sendto(fd, d.Data, unix.MSG_DONTWAIT, to)
+	}
+	return unix.Sendmsg(fd, d.Data, source, to, unix.MSG_DONTWAIT)
 }
 
 func (b *Batcher) sockaddr(to Route) unix.Sockaddr {

@@ -13,8 +13,9 @@ import (
 	"github.com/evloop/evloop/internal/fault"
 )
 
-// None of these calls can block, so they are made raw, without telling the
-// scheduler, and through package syscall, which is two frames nearer the kernel. On sockets, recvfrom and sendto also skip the kernel's file layer.
+// A call whose own flags keep it from waiting, whatever becomes of O_NONBLOCK, is made raw:
+// without telling the scheduler, and through package syscall, which is two frames nearer
+// the kernel. On sockets, recvfrom and sendto also skip the kernel's file layer.
 
 const sendFlags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
 
@@ -23,7 +24,9 @@ func Read(fd int, socket bool, p []byte) (int, error) {
 	if socket {
 		return raw(unix.SYS_RECVFROM, fd, unsafe.Pointer(&p[0]), len(p), unix.MSG_DONTWAIT)
 	}
-	return raw(unix.SYS_READ, fd, unsafe.Pointer(&p[0]), len(p), 0)
+	iov := unix.Iovec{Base: &p[0]}
+	iov.SetLen(len(p))
+	return fileIO(unix.SYS_PREADV2, unix.SYS_READV, fd, &iov, 1)
 }
 
 // Write writes the slices, of which none is empty, in one call.
@@ -38,7 +41,7 @@ func Write(fd int, socket bool, vec [][]byte) (int, error) {
 		iov[i].SetLen(len(p))
 	}
 	if !socket {
-		return raw(unix.SYS_WRITEV, fd, unsafe.Pointer(&iov), len(vec), 0)
+		return fileIO(unix.SYS_PWRITEV2, unix.SYS_WRITEV, fd, &iov[0], len(vec))
 	}
 	msg := unix.Msghdr{Iov: &iov[0]}
 	msg.SetIovlen(len(vec))
@@ -59,13 +62,33 @@ func raw(trap uintptr, fd int, p unsafe.Pointer, a, b int) (int, error) {
 	}
 }
 
+// fileIO reads or writes what is not a socket. The flagged call leaves O_NONBLOCK as other
+// processes want it, but terminals, named pipes, old kernels and sandboxes refuse it.
+func fileIO(flagged, plain uintptr, fd int, iov *unix.Iovec, count int) (int, error) {
+	const atPosition = ^uintptr(0)
+	return Retry(func() (int, error) {
+		n, errno := uintptr(0), injected(plain)
+		if errno == 0 {
+			n, _, errno = syscall.RawSyscall6(flagged, uintptr(fd), uintptr(unsafe.Pointer(iov)), uintptr(count), atPosition, atPosition, unix.RWF_NOWAIT)
+		}
+		if errno == unix.EOPNOTSUPP || Refused(errno) {
+			KeepNonblocking(fd)
+			n, _, errno = syscall.Syscall(plain, uintptr(fd), uintptr(unsafe.Pointer(iov)), uintptr(count))
+		}
+		if errno != 0 {
+			return 0, errno
+		}
+		return int(n), nil
+	})
+}
+
 // injected returns what the call must fail with instead of being made, or 0.
 func injected(trap uintptr) unix.Errno {
 	if !fault.Enabled {
 		return 0
 	}
 	switch trap {
-	case unix.SYS_READ, unix.SYS_RECVFROM, unix.SYS_RECVMSG:
+	case unix.SYS_READV, unix.SYS_RECVFROM, unix.SYS_RECVMSG:
 		return fault.Errno(fault.Read)
 	case unix.SYS_RECVMMSG:
 		return fault.Errno(fault.Receive)
@@ -80,14 +103,27 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	if errno := fault.Errno(fault.Accept); errno != 0 {
 		return -1, peer, errno
 	}
+	// Asking first costs less than an accept that fails, which makes a socket and discards it.
+	if !readable(listener) {
+		return -1, peer, unix.EAGAIN
+	}
+	KeepNonblocking(listener)
 	var sa unix.RawSockaddrAny
 	size := uint32(unix.SizeofSockaddrAny)
-	n, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
+	n, _, errno := syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
 		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 {
 		return -1, peer, errno
 	}
 	return int(n), (*rawAddr)(unsafe.Pointer(&sa)).addrPort(), nil
+}
+
+// readable is false only if fd is sure to have nothing.
+func readable(fd int) bool {
+	var now unix.Timespec
+	query := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&query)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	return n != 0
 }
 
 // rawAddr has room for an IP address of either family, as the kernel lays it out.

@@ -3,6 +3,7 @@
 package sys
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"syscall"
@@ -15,26 +16,36 @@ import (
 // These are the calls that macOS has. The model's builds use them so that they run
 // on Linux too. So do race builds: package syscall tells the detector that a write
 // precedes the read of its bytes, which programs written for package net rely on.
+//
+// They rely on O_NONBLOCK, since macOS lets a send with MSG_DONTWAIT wait for room.
 
 // Read reads into p, which is not empty. It returns 0 and nil at the end.
 func Read(fd int, _ bool, p []byte) (int, error) {
+	KeepNonblocking(fd)
 	return try(fault.Read, func() (int, error) { return syscall.Read(fd, p) })
 }
 
 // Write writes the slices, of which none is empty, in one call.
-func Write(fd int, _ bool, vec [][]byte) (int, error) {
+func Write(fd int, socket bool, vec [][]byte) (int, error) {
 	const most = 1 << 30 // macOS refuses a total above 2^31
 	vec = shorten(vec)
 	last := &vec[len(vec)-1]
 	*last = (*last)[:min(len(*last), most)]
+	KeepNonblocking(fd)
 	n, err := try(fault.Write, func() (int, error) {
+		if socket && shutLikeDarwin(fd) {
+			return 0, unix.EPIPE
+		}
 		if len(vec) == 1 {
 			return syscall.Write(fd, vec[0])
 		}
 		return unix.Writev(fd, vec)
 	})
-	if errors.Is(err, unix.EPROTOTYPE) { // macOS, in a race with the peer's close
+	switch {
+	case errors.Is(err, unix.EPROTOTYPE): // macOS, in a race with the peer's close
 		err = unix.ECONNRESET
+	case errors.Is(err, unix.EPIPE) && socket: // macOS says this before it looks for the reason
+		err = cmp.Or(PendingError(fd), err)
 	}
 	return n, err
 }
@@ -44,6 +55,7 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	if errno := fault.Errno(fault.Accept); errno != 0 {
 		return -1, peer, errno
 	}
+	KeepNonblocking(listener)
 	// Without accept4, only the lock keeps a child from inheriting the descriptor.
 	syscall.ForkLock.RLock()
 	fd, sa, err := unix.Accept(listener)

@@ -2,5 +2,6 @@
 
 package sys
 
-// likeDarwin makes the model's builds do without what macOS lacks.
+// likeDarwin makes the model's builds do without what macOS lacks, and follow its rules
+// for sockets. See shutLikeDarwin.
 const likeDarwin = true

@@ -18,3 +18,19 @@ func Unacked(fd int) int {
 
 // Unsent returns how many of those may not have left the machine. macOS does not tell them apart.
 func Unsent(fd int) int { return Unacked(fd) }
+
+// connected reports whether a TCP socket still has a connection. Getpeername cannot tell:
+// it fails once both directions are shut, while output may still be on its way.
+func connected(fd int) bool {
+	const closed = 0
+	info, err := unix.GetsockoptTCPConnectionInfo(fd, unix.IPPROTO_TCP, unix.TCP_CONNECTION_INFO)
+	return err == nil && info.State != closed
+}
+
+const likeDarwin = true
+
+// shutLikeDarwin is where Linux imitates macOS, which needs no imitating.
+func shutLikeDarwin(int) bool { return false }
+
+// DiscardErrorQueue does nothing, since sockets have no such queue here.
+func DiscardErrorQueue(int) {}

@@ -7,7 +7,8 @@ import (
 )
 
 // A Relay is a pipe through which bytes pass between descriptors without being
-// copied to the process.
+// copied to the process. If Fill or Drain fails in a way that Refused recognizes, it has
+// moved nothing: Read gives what the relay holds, and the rest can be copied.
 type Relay struct{ r, w int }
 
 // NewRelay returns a relay that holds up to size bytes.
@@ -21,10 +22,16 @@ func NewRelay(size int) (*Relay, error) {
 }
 
 // Fill moves up to n bytes from fd into the relay. It returns 0 and nil at the end.
-func (r *Relay) Fill(fd, n int) (int, error) { return splice(fault.SpliceIn, fd, r.w, n) }
+func (r *Relay) Fill(fd, n int) (int, error) {
+	KeepNonblocking(fd) // SPLICE_F_NONBLOCK covers only the pipe
+	return splice(fault.SpliceIn, fd, r.w, n)
+}
 
 // Drain moves up to n bytes from the relay to fd.
-func (r *Relay) Drain(fd, n int) (int, error) { return splice(fault.SpliceOut, r.r, fd, n) }
+func (r *Relay) Drain(fd, n int) (int, error) {
+	KeepNonblocking(fd)
+	return splice(fault.SpliceOut, r.r, fd, n)
+}
 
 // Read copies bytes out of the relay.
 func (r *Relay) Read(p []byte) (int, error) { return Read(r.r, false, p) }

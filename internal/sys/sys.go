@@ -63,8 +63,15 @@ func SendFile(socket, file int, off int64, n int) (int, error) {
 	if errno := fault.Errno(fault.SendFile); errno != 0 {
 		return 0, errno
 	}
+	KeepNonblocking(socket)
 	n, err := unix.Sendfile(socket, file, &off, fault.Size(fault.SendFile, n))
 	return max(n, 0), err
+}
+
+// Refused reports whether err says that the system does not offer a call, or not for these
+// descriptors, as under seccomp and gVisor. A plainer call may still work.
+func Refused(err error) bool {
+	return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM)
 }
 
 // Tune gives a TCP socket the options that package net does. Failures are ignored:
@@ -82,9 +89,12 @@ func Tune(fd int) {
 	}
 }
 
-// ResetOnClose makes closing a TCP socket discard its output and reset the peer.
+// ResetOnClose makes closing a TCP socket discard its output and reset the peer. On macOS
+// it does nothing once both directions are shut, and the output is then still delivered.
 func ResetOnClose(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // fails only if already reset
+	if !shutLikeDarwin(fd) {
+		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // otherwise it fails only if already reset
+	}
 }
 
 // PendingError returns and clears a socket's error.
@@ -98,7 +108,7 @@ func PendingError(fd int) error {
 
 // LostPeer returns ECONNRESET if a TCP socket has no peer: it was reset, or both ends have finished.
 func LostPeer(fd int) error {
-	if _, err := unix.Getpeername(fd); err != nil {
+	if !connected(fd) {
 		return unix.ECONNRESET
 	}
 	return nil
@@ -112,11 +122,18 @@ func LocalIP(fd int) netip.Addr {
 
 // PeerPath returns the name that a Unix socket's peer is bound to, if any.
 func PeerPath(fd int) string {
-	sa, _ := unix.Getpeername(fd) // a peer that has gone has no name
+	sa, _ := getpeername(fd) // a peer that has gone has no name
 	if peer, ok := sa.(*unix.SockaddrUnix); ok && peer.Name != "@" {
 		return peer.Name
 	}
 	return ""
+}
+
+func getpeername(fd int) (unix.Sockaddr, error) {
+	if shutLikeDarwin(fd) {
+		return nil, unix.EINVAL
+	}
+	return unix.Getpeername(fd)
 }
 
 func addrPort(sa unix.Sockaddr) netip.AddrPort {

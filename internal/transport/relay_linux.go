@@ -8,8 +8,9 @@ const RelaySize = 1 << 20
 // Relay moves bytes between two TCP sockets without copying them out of the kernel.
 // One serves all of a loop's pipes, since each leaves it empty. The zero value is ready.
 type Relay struct {
-	pipe  *sys.Relay
-	users int
+	pipe    *sys.Relay
+	users   int
+	refused bool // the system does not splice, so the users copy
 }
 
 // Join reports whether the relay can be used. If so, Leave must follow.
@@ -19,7 +20,7 @@ func (r *Relay) Join() bool {
 		if err != nil {
 			return false // out of descriptors, and copying needs none
 		}
-		r.pipe = pipe
+		r.pipe, r.refused = pipe, false
 	}
 	r.users++
 	return true
@@ -34,15 +35,30 @@ func (r *Relay) Leave() {
 }
 
 // Fill moves up to n bytes from src into the relay. If it moves none and there is no
-// error, Read tells whether that was the end: splicing also stops at urgent data.
-func (r *Relay) Fill(src *FD, n int) (int, error) { return r.pipe.Fill(int(src.fd), n) }
+// error, src must be read instead: splicing also stops at urgent data, and may be refused.
+func (r *Relay) Fill(src *FD, n int) (int, error) {
+	if r.refused {
+		return 0, nil
+	}
+	n, err := r.pipe.Fill(int(src.fd), n)
+	return n, r.unlessRefused(err)
+}
 
-// Drain moves up to n bytes from the relay to dst.
+// Drain moves up to n bytes from the relay to dst, and none if the system refuses to splice.
 func (r *Relay) Drain(dst *FD, n int) (int, error) {
 	n, err := r.pipe.Drain(int(dst.fd), n)
+	err = r.unlessRefused(err)
 	dst.noteWrite(err)
 	return n, err
 }
 
 // Read copies out what Drain left.
 func (r *Relay) Read(p []byte) (int, error) { return r.pipe.Read(p) }
+
+func (r *Relay) unlessRefused(err error) error {
+	if !sys.Refused(err) {
+		return err
+	}
+	r.refused = true
+	return nil
+}
