@@ -3,23 +3,32 @@ package evloop
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io/fs"
 	"os"
+
+	"github.com/evloop/evloop/internal/fsio"
+	"github.com/evloop/evloop/internal/queue"
 )
 
 // File is an open file whose operations run on the pool, as [Loop.Stat] describes.
-// Any number may be in flight, and they are not ordered: start one that depends on
-// another from that one's done. A buffer belongs to its operation until done is called,
+// Any number may be in flight, and they take effect in the order they were started, with
+// two exceptions. ReadAt and WriteAt overlap with each other, and with a Sync that has
+// begun. On a pipe or terminal, reads keep an order of their own, so that waiting for
+// input holds up no output. A buffer belongs to its operation until done is called,
 // even if the context ends earlier.
 //
 // A file is active while it has operations in flight. Those keep the loop alive,
 // whether or not the file is referenced; an idle file never does.
 type File struct {
 	handle
-	file     *os.File
+	file     *fsio.File
 	openedBy uintptr
 	users    int   // operations in flight, which the descriptor must outlive
 	cause    error // why it is closing
+	lastLoss error // so that a queue of writes that fail for one reason is logged once
+	ops      fileOpQueue
+	reads    fileOpQueue // of a pipe or terminal
 }
 
 // Open opens the named file for reading. See [Loop.OpenFile].
@@ -30,14 +39,18 @@ func (l *Loop) Open(ctx context.Context, name string, done func(*File, error)) {
 // OpenFile opens the named file, with the flags and permissions of [os.OpenFile].
 // If done is nil, or by the time it is called ctx has ended or the loop is closing,
 // the file is closed again and done gets only the error.
+//
+// Opening a named pipe waits for its other end, unless flag has O_NONBLOCK.
 func (l *Loop) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode, done func(*File, error)) {
 	l.openFile(ctx, "OpenFile", name, flag, perm, done)
 }
 
 func (l *Loop) openFile(ctx context.Context, where, name string, flag int, perm fs.FileMode, done func(*File, error)) {
 	at := site{where, funcPC(done)}
-	open := func(context.Context) (*os.File, error) { return os.OpenFile(name, flag, perm) }
-	startJob(ctx, l, laneBlocking, at, open, func(file *os.File, err error) {
+	open := func(context.Context) (*fsio.File, *fsio.Pending[*fsio.File], error) {
+		return fsio.Open(name, flag, perm)
+	}
+	startOpening(ctx, l, at, open, func(file *fsio.File, err error) {
 		var f *File
 		if err == nil {
 			f = &File{handle: handle{loop: l}, file: file, openedBy: at.pc}
@@ -50,6 +63,8 @@ func (l *Loop) openFile(ctx context.Context, where, name string, flag int, perm 
 		}
 		if done != nil {
 			done(f, err)
+		} else {
+			l.logUnclaimed(at, err)
 		}
 	})
 }
@@ -59,39 +74,43 @@ func (f *File) Name() string { return f.file.Name() }
 
 // ReadAt fills p from offset off. If the file ends first, done gets the count and [io.EOF].
 func (f *File) ReadAt(ctx context.Context, p []byte, off int64, done func(int, error)) {
-	startFileOp(ctx, f, site{"File.ReadAt", funcPC(done)}, (*os.File).ReadAt, p, off, done)
+	f.start(ctx, &fileOp{kind: opReadAt, p: p, off: off, done: done, pc: funcPC(done)})
 }
 
 // WriteAt writes all of p at offset off, or fails. A file opened with O_APPEND takes
 // [File.Write] instead. Without a done, a failure goes to the logger.
 func (f *File) WriteAt(ctx context.Context, p []byte, off int64, done func(int, error)) {
-	startFileOp(ctx, f, site{"File.WriteAt", funcPC(done)}, (*os.File).WriteAt, p, off, orLogLoss(f.loop, f.Name(), done))
+	f.start(ctx, &fileOp{kind: opWriteAt, p: p, off: off, done: done, pc: funcPC(done)})
 }
 
 // Read reads up to len(p) bytes from the file's position, and advances it. At the end
 // done gets 0 and [io.EOF].
 func (f *File) Read(ctx context.Context, p []byte, done func(int, error)) {
-	read := func(file *os.File, p []byte, _ int64) (int, error) { return file.Read(p) }
-	startFileOp(ctx, f, site{"File.Read", funcPC(done)}, read, p, 0, done)
+	f.start(ctx, &fileOp{kind: opRead, p: p, done: done, pc: funcPC(done)})
 }
 
 // Write is [File.WriteAt] at the file's position, or at its end with O_APPEND.
 func (f *File) Write(ctx context.Context, p []byte, done func(int, error)) {
-	write := func(file *os.File, p []byte, _ int64) (int, error) { return file.Write(p) }
-	startFileOp(ctx, f, site{"File.Write", funcPC(done)}, write, p, 0, orLogLoss(f.loop, f.Name(), done))
+	f.start(ctx, &fileOp{kind: opWrite, p: p, done: done, pc: funcPC(done)})
 }
 
-// Stat describes the file.
+// Stat describes the file, as the operations started before it have left it.
 func (f *File) Stat(ctx context.Context, done func(fs.FileInfo, error)) {
-	stat := func(file *os.File, _ []byte, _ int64) (fs.FileInfo, error) { return file.Stat() }
-	startFileOp(ctx, f, site{"File.Stat", funcPC(done)}, stat, nil, 0, done)
+	op := &fileOp{kind: opStat, pc: funcPC(done)}
+	if done != nil {
+		op.done = func(_ int, err error) { done(op.info, err) }
+	}
+	f.start(ctx, op)
 }
 
-// Sync commits the writes that have completed to stable storage. Without a done, a
+// Sync commits the writes started before it to stable storage. Without a done, a
 // failure goes to the logger.
 func (f *File) Sync(ctx context.Context, done func(error)) {
-	sync := func(file *os.File, _ []byte, _ int64) (struct{}, error) { return struct{}{}, file.Sync() }
-	startFileOp(ctx, f, site{"File.Sync", funcPC(done)}, sync, nil, 0, orLogLoss(f.loop, f.Name(), withoutResult(done)))
+	op := &fileOp{kind: opSync, pc: funcPC(done)}
+	if done != nil {
+		op.done = func(_ int, err error) { done(err) }
+	}
+	f.start(ctx, op)
 }
 
 // Close lets the operations in flight finish and then closes the file, on the pool.
@@ -155,44 +174,218 @@ func (j *fileCloser) callDone(l *Loop, _ uintptr, err error) {
 	f.finish(cmp.Or(err, f.cause))
 }
 
+type fileOpKind uint8
+
+const (
+	opReadAt fileOpKind = iota
+	opWriteAt
+	opRead
+	opWrite
+	opStat
+	opSync
+)
+
+var fileOpNames = [...]string{"File.ReadAt", "File.WriteAt", "File.Read", "File.Write", "File.Stat", "File.Sync"}
+
+func (k fileOpKind) hasOffset() bool  { return k == opReadAt || k == opWriteAt }
+func (k fileOpKind) atPosition() bool { return k == opRead || k == opWrite }
+func (k fileOpKind) writes() bool     { return k == opWriteAt || k == opWrite || k == opSync }
+
 // fileOp is a job on an open file. It carries its arguments, to be one allocation.
-type fileOp[T any] struct {
+type fileOp struct {
 	jobContext
-	file  *File
-	work  func(file *os.File, p []byte, off int64) (T, error)
-	p     []byte
-	off   int64
-	done  func(T, error)
-	value T
+	file *File
+	kind fileOpKind
+	p    []byte
+	off  int64
+	done func(int, error)
+	pc   uintptr // of the user's done
+	next *fileOp // in the same job
+
+	n    int
+	info fs.FileInfo
+	err  error
 }
 
-func startFileOp[T any](ctx context.Context, f *File, at site, work func(*os.File, []byte, int64) (T, error), p []byte, off int64, done func(T, error)) {
-	err := f.loop.checkStart(ctx, at.kind)
-	if f.closed {
+func (f *File) start(ctx context.Context, op *fileOp) {
+	op.file, op.Context = f, ctx
+	err := f.loop.checkStart(ctx, fileOpNames[op.kind])
+	q := op.queue()
+	switch {
+	case f.closed:
 		err = ErrClosed
-	}
-	if err == nil {
-		op := &fileOp[T]{file: f, work: work, p: p, off: off, done: done}
-		_, err = f.loop.launch(ctx, laneBlocking, at, op)
-	}
-	if err == nil {
+	case err != nil:
+	case q.waiting.Len() >= defaultQueueLimit:
+		err = ErrQueueFull
+	case q.waiting.Len() == 0 && q.allows(op):
 		f.use()
+		q.launch(op)
+		return
+	default:
+		f.use()
+		q.push(op)
 		return
 	}
-	if done != nil && f.loop.allowWork() {
-		var zero T
-		f.later(func() { f.loop.invoke(funcPC(done), func() { done(zero, err) }) })
+	if op.done == nil && !op.kind.writes() {
+		f.loop.logRefusal(op.site(), err)
+	} else if f.loop.allowWork() {
+		op.err = err
+		f.later(op.report)
 	}
 }
 
-func (op *fileOp[T]) callWork() (err error) {
-	op.value, err = op.work(op.file.file, op.p, op.off)
-	return err
+func (op *fileOp) site() site { return site{fileOpNames[op.kind], op.pc} }
+
+// mayWait reports whether the operation depends on another process.
+func (op *fileOp) mayWait() bool { return op.kind.atPosition() && op.file.file.IsStream() }
+
+func (op *fileOp) queue() *fileOpQueue {
+	if op.kind == opRead && op.mayWait() {
+		return &op.file.reads
+	}
+	return &op.file.ops
 }
 
-func (op *fileOp[T]) callDone(l *Loop, pc uintptr, err error) {
+func (op *fileOp) callWork() error {
+	running, file := &op.jobContext, op.file.file
+	for o := op; o != nil; o = o.next {
+		if o != op && o.Context.Err() != nil {
+			o.err = o.Context.Err()
+			continue
+		}
+		switch o.kind {
+		case opReadAt:
+			o.n, o.err = file.ReadAt(o.p, o.off)
+		case opWriteAt:
+			o.n, o.err = file.WriteAt(o.p, o.off)
+		case opRead:
+			o.n, o.err = file.ReadContext(running, o.p)
+		case opWrite:
+			o.n, o.err = file.WriteContext(running, o.p)
+		case opStat:
+			o.info, o.err = file.Stat()
+		case opSync:
+			o.err = file.Sync()
+		}
+		o.err = orCancelCause(o.Context, o.err)
+	}
+	return nil
+}
+
+// callDone gets an error only if the job did not run.
+func (op *fileOp) callDone(_ *Loop, _ uintptr, err error) {
+	op.next.completeLater(err)
+	q := op.queue()
+	q.running--
+	q.exclusive = false
+	q.advance()
+	op.err = cmp.Or(err, op.err)
+	op.complete()
+}
+
+// completeLater completes op, which may be nil, and the rest of its job, each as an item of
+// its own in the pending queue. An error replaces their results.
+func (op *fileOp) completeLater(err error) {
+	for o := op; o != nil; o = o.next {
+		o.err = cmp.Or(err, o.err)
+		o.file.later(o.complete)
+	}
+}
+
+func (op *fileOp) complete() {
 	op.file.release()
-	if op.done != nil {
-		l.invoke(pc, func() { op.done(op.value, err) })
+	op.report()
+}
+
+func (op *fileOp) report() {
+	f, l := op.file, op.file.loop
+	switch {
+	case op.done != nil:
+		l.invoke(op.pc, func() { op.done(op.n, op.err) })
+	case !op.kind.writes():
+		l.logUnclaimed(op.site(), op.err)
+	case !errors.Is(op.err, f.lastLoss):
+		f.lastLoss = op.err
+		l.logFileLoss(f.Name(), op.err)
 	}
+}
+
+// Reads and writes that wait in a row share a job, up to these limits. A trip through
+// the loop for each would allow a busy one only a few in every tick.
+const (
+	maxFileBatch      = 256
+	maxFileBatchBytes = 1 << 20
+)
+
+// fileOpQueue starts a file's operations in order.
+type fileOpQueue struct {
+	waiting   queue.List[*queuedFileOp]
+	running   int  // jobs
+	exclusive bool // the one job lets no other begin
+}
+
+// queuedFileOp is an operation that waits for earlier ones.
+type queuedFileOp struct {
+	request
+	place queue.Node[*queuedFileOp]
+	op    *fileOp
+}
+
+func (w *queuedFileOp) cancel(cause error) { w.op.queue().remove(w).completeLater(cause) }
+
+func (q *fileOpQueue) allows(op *fileOp) bool {
+	return q.running == 0 || op.kind.hasOffset() && !q.exclusive
+}
+
+func (q *fileOpQueue) push(op *fileOp) {
+	w, l := &queuedFileOp{op: op}, op.file.loop
+	w.place.Value = w
+	q.waiting.PushBack(&w.place)
+	l.requests.begin(w, op.site())
+	l.watch(op.Context, &w.request)
+}
+
+func (q *fileOpQueue) remove(w *queuedFileOp) *fileOp {
+	q.waiting.Remove(&w.place)
+	w.op.file.loop.requests.end(&w.request)
+	return w.op
+}
+
+// advance launches the operations whose turn has come.
+func (q *fileOpQueue) advance() {
+	for q.waiting.Len() > 0 && q.allows(q.waiting.Front().Value.op) {
+		op := q.remove(q.waiting.Front().Value)
+		if op.kind.atPosition() && !op.mayWait() {
+			q.gather(op)
+		}
+		q.launch(op)
+	}
+}
+
+// gather adds to first's job those behind it that the same context cancels.
+func (q *fileOpQueue) gather(first *fileOp) {
+	last, size := first, len(first.p)
+	for n := 1; n < maxFileBatch && q.waiting.Len() > 0; n++ {
+		w := q.waiting.Front().Value
+		size += len(w.op.p)
+		if !w.op.kind.atPosition() || size > maxFileBatchBytes || w.op.Context.Done() != first.Context.Done() {
+			return
+		}
+		last.next = q.remove(w)
+		last = last.next
+	}
+}
+
+func (q *fileOpQueue) launch(op *fileOp) {
+	lane := laneBlocking
+	if op.mayWait() {
+		lane = noLane
+	}
+	_, err := op.file.loop.launch(op.Context, lane, op.site(), op)
+	if err != nil {
+		op.completeLater(err)
+		return
+	}
+	q.running++
+	q.exclusive = !op.kind.hasOffset() && op.kind != opSync
 }

@@ -148,7 +148,7 @@ func (m *fileMark) startStep() {
 	} else {
 		socket := s.fd.Lend()
 		work = func(ctx context.Context) (err error) {
-			moved, err = transport.SendFile(ctx, socket, file, off, left)
+			moved, err = transport.SendFile(ctx, socket, file.File, off, left)
 			return err
 		}
 	}

@@ -52,6 +52,10 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 		must(t, err)
 		return ln.Addr()
 	}
+	files := make(map[string]*evloop.File) // one each, or the calls would wait for each other
+	for _, call := range []string{"ReadAt", "WriteAt", "Read", "Write", "Stat", "Sync"} {
+		files[call] = openOnLoop(t, l, name, os.O_RDWR)
+	}
 	probes := map[string]func(end){
 		"Call":       func(done end) { callFromOutside(t, l, done) },
 		"NextTick":   func(done end) { l.NextTick(func() { done(nil) }) },
@@ -124,12 +128,12 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 		"WriteFile":       func(done end) { l.WriteFile(ctx, name+"2", nil, 0o600, done) },
 		"Open":            func(done end) { l.Open(ctx, name, errorOnly[*evloop.File](done)) },
 		"OpenFile":        func(done end) { l.OpenFile(ctx, name, os.O_RDWR, 0, errorOnly[*evloop.File](done)) },
-		"File.ReadAt":     func(done end) { f.ReadAt(ctx, make([]byte, 1), 0, errorOnly[int](done)) },
-		"File.WriteAt":    func(done end) { f.WriteAt(ctx, []byte("x"), 0, errorOnly[int](done)) },
-		"File.Read":       func(done end) { f.Read(ctx, make([]byte, 1), errorOnly[int](done)) },
-		"File.Write":      func(done end) { f.Write(ctx, []byte("x"), errorOnly[int](done)) },
-		"File.Stat":       func(done end) { f.Stat(ctx, errorOnly[fs.FileInfo](done)) },
-		"File.Sync":       func(done end) { f.Sync(ctx, done) },
+		"File.ReadAt":     func(done end) { files["ReadAt"].ReadAt(ctx, make([]byte, 1), 0, errorOnly[int](done)) },
+		"File.WriteAt":    func(done end) { files["WriteAt"].WriteAt(ctx, []byte("x"), 0, errorOnly[int](done)) },
+		"File.Read":       func(done end) { files["Read"].Read(ctx, make([]byte, 1), errorOnly[int](done)) },
+		"File.Write":      func(done end) { files["Write"].Write(ctx, []byte("x"), errorOnly[int](done)) },
+		"File.Stat":       func(done end) { files["Stat"].Stat(ctx, errorOnly[fs.FileInfo](done)) },
+		"File.Sync":       func(done end) { files["Sync"].Sync(ctx, done) },
 		"Stream.SendFile": func(done end) { download.SendFile(ctx, f, 0, -1, errorOnly[int64](done)) },
 		"File.Close": func(done end) {
 			doomed.OnClose(done)

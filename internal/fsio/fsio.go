@@ -1,11 +1,18 @@
 // Package fsio is the blocking work behind the loop's file operations.
+//
+// It tells waiting for a disk, which ends, from waiting for another process, which may
+// not. A function that takes a name does the first, and returns the second as a Pending.
 package fsio
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,33 +20,116 @@ import (
 	"github.com/evloop/evloop/internal/sys"
 )
 
+// A Pending is the rest of an operation. Exactly one of its methods must be called.
+type Pending[T any] struct {
+	file   *File // open already, if not nil
+	finish func(context.Context) (T, error)
+}
+
+// Finish completes the operation, or gives up as soon as ctx ends.
+func (p *Pending[T]) Finish(ctx context.Context) (T, error) { return p.finish(ctx) }
+
+// Abandon releases what the operation holds. It does not block.
+func (p *Pending[T]) Abandon() {
+	if p.file != nil {
+		_ = p.file.Close() // never used
+	}
+}
+
+// opened is a Pending for a file that needs no more waiting to be open.
+func opened(f *File) *Pending[*File] {
+	return &Pending[*File]{file: f, finish: func(context.Context) (*File, error) { return f, nil }}
+}
+
+// then makes use follow an open. Use must close the file.
+func then[T any](open *Pending[*File], use func(context.Context, *File) (T, error)) *Pending[T] {
+	return &Pending[T]{file: open.file, finish: func(ctx context.Context) (none T, err error) {
+		f, err := open.Finish(ctx)
+		if err != nil {
+			return none, err
+		}
+		return use(ctx, f)
+	}}
+}
+
+// WriteFile is os.WriteFile. It returns how much it wrote.
+func WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) (int, *Pending[int], error) {
+	write := func(ctx context.Context, f *File) (int, error) {
+		n, err := f.WriteContext(ctx, data)
+		return n, cmp.Or(err, f.Close())
+	}
+	f, open, err := Open(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	switch {
+	case err != nil:
+		return 0, nil, err
+	case open != nil:
+		return 0, then(open, write), nil
+	case f.stream:
+		return 0, then(opened(f), write), nil
+	}
+	n, err := write(ctx, f)
+	return n, nil, err
+}
+
+// A Limit is the most that ReadFile reads, and what its error wraps for a larger file.
+type Limit struct {
+	Bytes int
+	Err   error
+}
+
+// ReadFile is os.ReadFile with a limit and a context. It makes four system calls for
+// a small file, where package os, which offers every file to its poller, makes ten.
+func ReadFile(ctx context.Context, name string, limit Limit) ([]byte, *Pending[[]byte], error) {
+	fd, err := sys.Retry(func() (int, error) {
+		return unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC|unix.O_NOCTTY, 0)
+	})
+	if err != nil && !opensLater(name, err) {
+		return nil, nil, pathError("open", name, err)
+	}
+	var st unix.Stat_t
+	if err != nil || unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, then(reopen(name, fd, err == nil), limit.readAndClose), nil
+	}
+	defer unix.Close(fd)
+	data, err := limit.readAll(ctx, name, st.Size, func(p []byte) (int, error) {
+		n, err := sys.Retry(func() (int, error) { return unix.Read(fd, p) })
+		return n, pathError("read", name, err)
+	})
+	return data, nil, err
+}
+
+// reopen completes ReadFile's open, which failed for now or gave fd, no regular file.
+func reopen(name string, fd int, haveFD bool) *Pending[*File] {
+	if !haveFD {
+		return &Pending[*File]{finish: func(ctx context.Context) (*File, error) { return openLater(ctx, name, os.O_RDONLY, 0) }}
+	}
+	f := newFile(os.NewFile(uintptr(fd), name))
+	if f.isFIFO() {
+		return &Pending[*File]{file: f, finish: f.awaitWriter}
+	}
+	return opened(f)
+}
+
+func (limit Limit) readAndClose(ctx context.Context, f *File) ([]byte, error) {
+	defer f.Close()
+	return limit.readAll(ctx, f.Name(), 0, func(p []byte) (int, error) {
+		n, err := f.ReadContext(ctx, p)
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return n, err
+	})
+}
+
 // readStep bounds one read, so that a large file notices its context.
 const readStep = 8 << 20
 
-// ReadFile is os.ReadFile with a context, and a limit above which its error wraps tooLarge.
-// It makes four system calls for a small file, where package os, which offers every file
-// to its poller, makes ten.
-func ReadFile(ctx context.Context, name string, limit int, tooLarge error) ([]byte, error) {
-	fd, err := sys.Retry(func() (int, error) { return unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOCTTY, 0) })
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	defer unix.Close(fd)
-	data, err := readAll(ctx, fd, limit, tooLarge)
-	if err != nil {
-		return nil, &fs.PathError{Op: "read", Path: name, Err: err}
-	}
-	return data, nil
-}
-
-func readAll(ctx context.Context, fd, limit int, tooLarge error) ([]byte, error) {
-	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
-		st.Size = 0 // unknown, as it also is for the files of /proc
-	}
-	limit = min(limit, math.MaxInt-1)
+// readAll calls read until it gives nothing. Expected is the file's size, or 0 if that is
+// unknown, as it also is for the files of /proc.
+func (limit Limit) readAll(ctx context.Context, name string, expected int64, read func([]byte) (int, error)) ([]byte, error) {
+	most := min(limit.Bytes, math.MaxInt-1)
 	var data []byte
-	for size := st.Size; size <= int64(limit); size = int64(len(data)) {
+	for size := expected; size <= int64(most); size = int64(len(data)) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -47,18 +137,18 @@ func readAll(ctx context.Context, fd, limit int, tooLarge error) ([]byte, error)
 			// The spare byte shows whether the file has grown, without a further read.
 			data = make([]byte, 0, max(size+1, 512))
 		} else if len(data) == cap(data) {
-			data = slices.Grow(data, min(len(data), limit-len(data)+1))
+			data = slices.Grow(data, min(len(data), most-len(data)+1))
 		}
 		room := data[len(data):cap(data)]
 		room = room[:min(len(room), readStep)]
-		n, err := sys.Retry(func() (int, error) { return unix.Read(fd, room) })
+		n, err := read(room)
 		if err != nil {
 			return nil, err
 		}
 		data = data[:len(data)+n]
-		if n == 0 || n < len(room) && int64(len(data)) == st.Size {
+		if n == 0 || n < len(room) && int64(len(data)) == expected {
 			return data, nil
 		}
 	}
-	return nil, fmt.Errorf("file is larger than %d bytes: %w", limit, tooLarge)
+	return nil, pathError("read", name, fmt.Errorf("file is larger than %d bytes: %w", most, limit.Err))
 }
