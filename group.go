@@ -62,7 +62,8 @@ func NewGroup(opts *GroupOptions) (*Group, error) {
 		o.Pool = newPool(PoolOptions{}, cmp.Or(o.Logger, slog.Default()))
 	}
 	g.loops = make([]atomic.Pointer[Loop], g.opts.Loops)
-	g.ports.opts, g.ports.open = Options{Pool: g.opts.Options.Pool, Logger: g.opts.Options.Logger}, make(chan struct{})
+	g.ports.opts = Options{Pool: g.opts.Options.Pool, Logger: g.opts.Options.Logger}
+	g.ports.open, g.ports.stopping = make(chan struct{}), g.stopping
 	return g, nil
 }
 
@@ -131,7 +132,8 @@ func (g *Group) Wait() error {
 	return g.err
 }
 
-// Shutdown calls [Loop.Shutdown] on every loop, and stops replacing them.
+// Shutdown calls [Loop.Shutdown] on every loop, and stops replacing them. Clients that
+// were accepted and are still waiting for a loop are served within the grace period.
 func (g *Group) Shutdown(grace time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -153,9 +155,11 @@ func (g *Group) Len() int { return len(g.loops) }
 // goroutine" methods. It is nil before Start, and a closed loop during a replacement.
 func (g *Group) Loop(id int) *Loop { return g.loops[id].Load() }
 
-func (g *Group) isStopping() bool {
+func (g *Group) isStopping() bool { return isDone(g.stopping) }
+
+func isDone(signal <-chan struct{}) bool {
 	select {
-	case <-g.stopping:
+	case <-signal:
 		return true
 	default:
 		return false

@@ -13,8 +13,9 @@ import (
 
 // portSet is a group's shared ports.
 type portSet struct {
-	opts Options
-	open chan struct{} // closed once every loop has had the chance to join
+	opts     Options
+	open     chan struct{}   // closed once every loop has had the chance to join
+	stopping <-chan struct{} // closed once the group is shutting down
 
 	mu    sync.Mutex
 	ports []*sharedPort
@@ -30,8 +31,24 @@ func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listene
 	}
 	source := &portSource{set: set, port: p, loop: l}
 	ln := l.newListener(source, onAccept)
+	source.listener = ln
 	p.sources = append(p.sources, source)
 	return ln, nil
+}
+
+// drain removes a source whose loop is shutting down, and returns the connections that it
+// must still serve. When no loop will take more, accepting stops first, so that none is
+// left over.
+func (set *portSet) drain(s *portSource) []transport.Connection {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	final := len(s.port.sources) == 1 || isDone(set.stopping)
+	if final {
+		s.port.stop()
+	}
+	conns := s.worker.Drain(final)
+	set.removeLocked(s.is)
+	return conns
 }
 
 // portFor finds or opens a port that l has not joined: to listen on port 0 twice means two ports.
@@ -53,6 +70,10 @@ func (set *portSet) portFor(l *Loop, key portKey) (*sharedPort, error) {
 func (set *portSet) remove(match func(*portSource) bool) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
+	set.removeLocked(match)
+}
+
+func (set *portSet) removeLocked(match func(*portSource) bool) {
 	for _, p := range set.ports {
 		p.remove(match)
 	}
@@ -115,8 +136,16 @@ func (p *sharedPort) remove(match func(*portSource) bool) {
 		return
 	}
 	p.stop()
-	for _, c := range p.Close() {
-		c.Discard(true) // as for the clients still in the kernel's queue
+	p.reset(p.Close())
+}
+
+// reset refuses clients that were accepted, as the kernel does those still in its queue.
+func (p *sharedPort) reset(conns []transport.Connection) {
+	for _, c := range conns {
+		c.Discard(true)
+	}
+	if len(conns) > 0 {
+		p.acceptor.loop.logger().Warn("evloop: a shared port closed on clients that no loop had taken", "listener", p.acceptor.Addr(), "clients", len(conns))
 	}
 }
 
@@ -127,13 +156,25 @@ type portSource struct {
 	loop   *Loop
 	worker *portshare.Worker[transport.Connection]
 	open   bool // as the worker was last told, which spares the port's lock
+
+	listener *Listener
+	notifier transport.Notifier
+	draining keepAlive // in flight while a shutdown has connections left to serve
+	left     []transport.Connection
 }
 
 func (s *portSource) Start(n transport.Notifier) {
+	s.notifier = n
 	s.worker, s.open = s.port.Join(func() { n.Notify(transport.Readable) }), true
 }
 
 func (s *portSource) Want(events transport.Events) transport.Events {
+	if s.draining.inFlight() {
+		if events != 0 {
+			s.notifier.Notify(transport.Readable)
+		}
+		return 0
+	}
 	if open := events != 0; open != s.open {
 		s.open = open
 		s.worker.SetOpen(open)
@@ -146,6 +187,14 @@ func (s *portSource) Addr() net.Addr            { return s.port.acceptor.Addr() 
 func (s *portSource) Number() (fd int, ok bool) { return -1, false }
 
 func (s *portSource) Accept() (transport.Connection, error) {
+	if len(s.left) > 0 {
+		c := s.left[0]
+		s.left = s.left[1:]
+		return c, nil
+	}
+	if s.draining.inFlight() {
+		s.listener.closeIntake()
+	}
 	c, ok := s.worker.Take()
 	if !ok {
 		return c, transport.ErrAgain
@@ -157,8 +206,28 @@ func (s *portSource) Accept() (transport.Connection, error) {
 // clients wait, until the group has replaced the loop or decided not to.
 func (s *portSource) Close(orderly bool) (done bool) {
 	s.Want(0)
+	s.draining.stop()
+	s.port.reset(s.left)
+	s.left = nil
 	if orderly {
-		s.set.remove(func(other *portSource) bool { return other == s })
+		s.set.remove(s.is)
 	}
 	return true
 }
+
+// drain leaves the port for a shutdown, and reports whether the listener must go on until
+// it has served the clients that were waiting for it. Accept then tells it again.
+func (s *portSource) drain() (more bool) {
+	if s.draining.inFlight() || s.listener.stopped {
+		return len(s.left) > 0
+	}
+	s.left = s.set.drain(s)
+	if len(s.left) == 0 {
+		return false
+	}
+	s.draining.start(s.listener, s.listener.site())
+	s.notifier.Notify(transport.Readable)
+	return true
+}
+
+func (s *portSource) is(other *portSource) bool { return other == s }

@@ -120,7 +120,12 @@ func (ln *Listener) Close() error {
 	return nil
 }
 
-func (ln *Listener) closeIntake() { ln.abort(nil) }
+func (ln *Listener) closeIntake() {
+	if source, shared := ln.socket.(*portSource); shared && source.drain() {
+		return
+	}
+	ln.abort(nil)
+}
 
 func (ln *Listener) abort(cause error) {
 	ln.stop(cause)

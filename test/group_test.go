@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -130,7 +129,7 @@ func (g *greeters) awaitRefusal() {
 func TestGroupDealsConnectionsInTurn(t *testing.T) {
 	t.Run("tcp", func(t *testing.T) { startGreeters(t, 3, listenOnAnyPort).wantGreetings("0", "1", "2", "0") })
 	t.Run("unix", func(t *testing.T) {
-		path := filepath.Join(t.TempDir(), "s")
+		path := unixSocketPath(t)
 		g := startGreeters(t, 2, func(l *evloop.Loop, _ int, accept func(*evloop.Stream)) (*evloop.Listener, error) {
 			return l.Listen("unix", path, accept)
 		})
@@ -305,6 +304,51 @@ func TestGroupShutsDownAsOne(t *testing.T) {
 		must(t, errors.Join(sendAndEnd(conn, "last"), expectText(conn, "last")))
 	}
 	must(t, g.wait())
+}
+
+func TestGroupShutdownServesTheClientsThatWaitedForALoop(t *testing.T) {
+	for name, maxConns := range map[string]int{"at once": 0, "within the cap": 1} {
+		t.Run(name, func(t *testing.T) {
+			var previous [2]*evloop.Stream
+			g := startGreeters(t, 2, func(l *evloop.Loop, id int, accept func(*evloop.Stream)) (*evloop.Listener, error) {
+				ln, err := listenOnAnyPort(l, id, func(s *evloop.Stream) {
+					accept(s)
+					if maxConns == 1 && previous[id] != nil && previous[id].Control(func(int) error { return nil }) == nil {
+						t.Error("the cap was exceeded")
+					}
+					previous[id] = s
+				})
+				if err == nil {
+					ln.SetMaxConns(maxConns)
+				}
+				return ln, err
+			})
+			releases := []func(){g.block(0), g.block(1)}
+			before := openDescriptors(t)
+			conns := make([]net.Conn, 140) // more than the loops take in a turn
+			for i := range conns {
+				conns[i] = g.dial()
+			}
+			// On a slow machine the loops count as stalled, and the last clients are never accepted.
+			accepted := 0
+			for deadline := time.Now().Add(time.Second); accepted < len(conns) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+				accepted = min(openDescriptors(t)-before-len(conns), len(conns))
+			}
+			if accepted <= 0 {
+				t.Fatal("no client was accepted")
+			}
+			g.Shutdown(longGrace)
+			var clients sync.WaitGroup
+			for _, conn := range conns[:accepted] {
+				clients.Go(func() { wantErr(t, errors.Join(readOneByte(conn), conn.Close()), nil) })
+			}
+			for _, release := range releases {
+				release()
+			}
+			clients.Wait()
+			must(t, g.wait())
+		})
+	}
 }
 
 func TestGroupReportsALoopThatDiesWhileShuttingDown(t *testing.T) {

@@ -50,11 +50,12 @@ func (p *Port[C]) Push(conn C) {
 	p.update(func() { p.backlog.Push(conn) })
 }
 
-// Full reports whether the acceptor should pause, because a connection has no worker.
+// Full reports whether the acceptor should pause, because no worker can take a connection.
+// In the kernel's queue a client can still be served by another process.
 func (p *Port[C]) Full() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.backlog.Len() > 0
+	return p.full()
 }
 
 // Close returns the connections that nobody took. The acceptor must have stopped, and
@@ -74,7 +75,7 @@ func (p *Port[C]) Close() []C {
 func (p *Port[C]) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wasFull := p.backlog.Len() > 0
+	wasFull := p.full()
 	change()
 	for p.backlog.Len() > 0 {
 		w := p.nextAvailable()
@@ -83,16 +84,18 @@ func (p *Port[C]) update(change func()) {
 		}
 		w.assign(p.backlog.Pop())
 	}
-	if wasFull {
+	if wasFull && !p.full() {
 		p.resume()
 	}
 }
+
+func (p *Port[C]) full() bool { return !slices.ContainsFunc(p.workers, (*Worker[C]).available) }
 
 func (p *Port[C]) nextAvailable() *Worker[C] {
 	for range p.workers {
 		w := p.workers[p.next%len(p.workers)]
 		p.next = (p.next + 1) % len(p.workers)
-		if w.open && !w.stalled && w.queue.Len() < maxQueued {
+		if w.available() {
 			return w
 		}
 	}
@@ -169,12 +172,33 @@ func (w *Worker[C]) SetOpen(open bool) {
 
 // Leave removes the worker. The connections that it has not taken go to the others.
 func (w *Worker[C]) Leave() {
-	p := w.port
-	p.update(func() {
+	w.port.update(func() {
 		w.requeue()
-		p.workers = slices.DeleteFunc(p.workers, func(other *Worker[C]) bool { return other == w })
+		w.remove()
 	})
 }
+
+// Drain removes the worker, and returns the connections that it has not taken. With
+// backlog it also returns those that no worker could take.
+func (w *Worker[C]) Drain(backlog bool) (conns []C) {
+	p := w.port
+	p.update(func() {
+		w.remove()
+		for w.queue.Len() > 0 {
+			conns = append(conns, w.queue.Pop())
+		}
+		for backlog && p.backlog.Len() > 0 {
+			conns = append(conns, p.backlog.Pop())
+		}
+	})
+	return conns
+}
+
+func (w *Worker[C]) remove() {
+	w.port.workers = slices.DeleteFunc(w.port.workers, func(other *Worker[C]) bool { return other == w })
+}
+
+func (w *Worker[C]) available() bool { return w.open && !w.stalled && w.queue.Len() < maxQueued }
 
 func (w *Worker[C]) assign(conn C) {
 	w.queue.Push(conn)

@@ -23,6 +23,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 		r := new(rig)
 		r.Port = New[int](func() { r.resumed.Add(1) })
 		r.a, r.b = r.Join(func() { r.notified.Add(1) }), r.Join(func() {})
+		r.resumed.Store(0) // a port without workers was full
 		defer r.Close()
 		test(t, r)
 	})
@@ -89,14 +90,15 @@ func TestOnlyAStalledWorkerLosesItsConnections(t *testing.T) {
 func TestThePortIsFullWhileNoWorkerHasRoom(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.b.SetOpen(false)
-		r.push(maxQueued)
+		r.push(maxQueued - 1)
 		if r.Full() {
-			t.Error("full while every connection has a worker")
+			t.Error("full while a worker has room")
 		}
 		r.push(1)
 		if !r.Full() || r.resumed.Load() != 0 {
-			t.Error("not full with a connection left over")
+			t.Error("not full, though no worker has room")
 		}
+		r.push(1)
 		r.b.SetOpen(true)
 		if r.Full() || r.resumed.Load() != 1 {
 			t.Error("the acceptor was not resumed")
@@ -113,5 +115,16 @@ func TestNoConnectionIsLostWhenWorkersGo(t *testing.T) {
 		r.b.Leave()
 		r.a.Leave()
 		want(t, r.Close(), 1, 3, 0, 2)
+	})
+}
+
+func TestAWorkerThatDrainsKeepsItsConnections(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.push(4)
+		want(t, r.a.Drain(false), 0, 2)
+		r.b.SetOpen(false)
+		r.push(1)
+		want(t, r.b.Drain(true), 1, 3, 4)
+		want(t, r.Close())
 	})
 }
