@@ -23,6 +23,7 @@ type Receiver[T any] struct {
 // Receive calls fn on l with each value from ch, in order, from the pending queue.
 // Once ch is closed and empty, the receiver closes.
 func Receive[T any](l *Loop, ch <-chan T, fn func(T)) *Receiver[T] {
+	l.checkOwner("Receive")
 	require(ch != nil, "Receive", "channel")
 	require(fn != nil, "Receive", "callback")
 	r := &Receiver[T]{handle: l.newHandle(), fn: fn}
@@ -37,6 +38,7 @@ func Receive[T any](l *Loop, ch <-chan T, fn func(T)) *Receiver[T] {
 // OnEnd sets a callback for when the channel is closed and its last value has been
 // delivered. The close callback follows.
 func (r *Receiver[T]) OnEnd(fn func()) {
+	r.loop.checkOwner("Receiver.OnEnd")
 	require(fn != nil, "OnEnd", "callback")
 	r.onEnd = fn
 }
@@ -44,12 +46,14 @@ func (r *Receiver[T]) OnEnd(fn func()) {
 // Pause holds back values and the end alike. Once it returns, nothing more is taken
 // from the channel. A paused receiver does not keep the loop alive.
 func (r *Receiver[T]) Pause() {
+	r.loop.checkOwner("Receiver.Pause")
 	r.setActive(false)
 	r.pump.stopWaiting()
 }
 
 // Resume undoes Pause.
 func (r *Receiver[T]) Resume() {
+	r.loop.checkOwner("Receiver.Resume")
 	if !r.active && !r.closed {
 		r.setActive(true)
 		r.pump.schedule()

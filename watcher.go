@@ -20,6 +20,7 @@ type Watcher struct {
 // names the cause. It fails for a regular file, a directory, a closed descriptor and
 // one that this loop already watches.
 func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
+	l.checkOwner("Watch")
 	require(fn != nil, "Watch", "callback")
 	if !l.isOpen() {
 		return nil, ErrClosed
@@ -48,6 +49,7 @@ func (w *Watcher) checkUnclaimed() error {
 // SetEvents replaces the events watched; 0 stops the watcher. Events that the loop
 // has fetched but not yet delivered are dropped, and come again if they still hold.
 func (w *Watcher) SetEvents(events Events) error {
+	w.loop.checkOwner("Watcher.SetEvents")
 	switch {
 	case w.closed:
 		return ErrClosed
