@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -28,6 +30,13 @@ func checkLeaks(t testing.TB) {
 			t.Errorf("%d descriptors are open, and %d were at the start", after, before)
 		}
 	})
+}
+
+// On macOS the first Notify opens a pipe that stays, which is no leak of the test that makes it.
+func init() {
+	c := make(chan os.Signal, 1)
+	signal.Notify(c, syscall.SIGWINCH)
+	signal.Stop(c)
 }
 
 func openDescriptors(t testing.TB) int {

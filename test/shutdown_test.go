@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/evloop/evloop"
 )
 
@@ -34,7 +36,7 @@ func runToCutOff(t *testing.T, l *evloop.Loop, work ...string) {
 func TestShutdownStopsListeningTellsAndLetsConnectionsFinish(t *testing.T) {
 	l := newLoop(t, nil)
 	s, peer := connectLoop(t, l, false)
-	ln, err := l.Listen("unix", filepath.Join(t.TempDir(), "s"), func(*evloop.Stream) {})
+	ln, err := l.Listen("unix", unixSocketPath(t), func(*evloop.Stream) {})
 	must(t, err)
 	var tr trace
 	l.OnShutdown(func() {
@@ -194,6 +196,7 @@ func TestShutdownDoesNotReportAClosedStreamWhosePeerHasEverything(t *testing.T) 
 	must(t, errors.Join(s.Close(), expectText(peer, "bye")))
 	_, err := io.WriteString(peer, "this carries the acknowledgement")
 	must(t, err)
+	awaitKernel(t, s, unix.POLLIN)
 	l.Shutdown(0)
 	run(t, l)
 	must(t, *cause)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -83,7 +84,11 @@ func TestCloseGivesUpOnAPeerThatNeverReads(t *testing.T) {
 			must(t, s.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer) }))
 			must(t, tcpUnder(peer).SetReadBuffer(32<<10))
 			closed, start, ticks := reportClose(s), time.Now(), 0
-			put(t, s, noise()[:384<<10])
+			size := 384 << 10 // Linux caps the send buffer at little more
+			if runtime.GOOS == "darwin" {
+				size = 2 << 20 // loopback's first window would take the smaller amount whole
+			}
+			put(t, s, noise()[:size])
 			must(t, s.Close())
 			for ; l.Alive(); ticks++ {
 				must(t, l.RunOnce())

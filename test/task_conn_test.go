@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testcert"
 )
@@ -294,7 +296,7 @@ func TestConnCallsThatWaitAreInterrupted(t *testing.T) {
 	type scene struct {
 		l      *evloop.Loop
 		s      *evloop.Stream
-		peer   net.Conn
+		reset  func()
 		cancel func()
 	}
 	for name, c := range map[string]struct {
@@ -304,7 +306,7 @@ func TestConnCallsThatWaitAreInterrupted(t *testing.T) {
 		"cancel":   {func(s scene) { s.cancel() }, context.Canceled},
 		"Close":    {func(s scene) { _ = s.s.Conn().Close() }, net.ErrClosed},
 		"Abort":    {func(s scene) { s.s.Abort() }, net.ErrClosed},
-		"reset":    {func(s scene) { _ = s.peer.Close() }, syscall.ECONNRESET},
+		"reset":    {func(s scene) { s.reset() }, syscall.ECONNRESET},
 		"idle":     {func(s scene) { s.s.SetIdleTimeout(time.Second) }, os.ErrDeadlineExceeded},
 		"Shutdown": {func(s scene) { s.l.Shutdown(0) }, evloop.ErrClosed},
 	} {
@@ -327,7 +329,11 @@ func TestConnCallsThatWaitAreInterrupted(t *testing.T) {
 					}
 				})
 			}
-			l.AfterFunc(time.Second, func() { c.interrupt(scene{l, s, peer, cancel}) })
+			reset := func() {
+				resetPeer(t, peer)
+				awaitKernel(t, s, unix.POLLIN) // virtual time would not wait for it
+			}
+			l.AfterFunc(time.Second, func() { c.interrupt(scene{l, s, reset, cancel}) })
 			if name != "Shutdown" {
 				run(t, l)
 			} else {
