@@ -124,7 +124,9 @@ func (l *Loop) Microtask(fn func()) {
 
 func (l *Loop) queueBetween(where string, q *queue.FIFO[callback], fn func()) {
 	require(fn != nil, where, "callback")
-	l.checkOwner(where)
+	if !l.isOwner() { // a call of checkOwner would be a tenth of a tick's cost
+		l.checkOthers(where)
+	}
 	allowed := l.allowWork()
 	if allowed {
 		q.Push(callback{funcPC(fn), fn})

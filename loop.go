@@ -116,7 +116,7 @@ func (l *Loop) Run(ctx context.Context) error {
 		if l.shouldTick() {
 			l.runTimers()
 			// As in libuv, a whole tick follows even if that pass fired the last timer.
-			for alive := true; alive && !l.interrupted(); alive = l.alive() {
+			for alive := true; alive && !l.interrupted(); alive = l.ownsWork() || l.alive() { // the first spares a call
 				l.tick(true)
 			}
 		}
@@ -255,14 +255,17 @@ func (l *Loop) interruptWaits() {
 // checkOwner panics if the loop is running and the method called where is used from
 // another goroutine. It does nothing where goroutines are slow to tell apart.
 func (l *Loop) checkOwner(where string) {
-	if owner := l.owner.Load(); goid.Fast && owner != 0 && owner != goid.Current() {
-		l.checkCoroutine(where)
+	if !l.isOwner() {
+		l.checkOthers(where)
 	}
 }
 
-// checkCoroutine also lets an iterator pass, since a callback may be pulling from it.
-func (l *Loop) checkCoroutine(where string) {
-	if !l.onCoroutine() && !inspect.InUntaggedCoroutine() {
+// isOwner is the quick part of checkOwner, and is inlined.
+func (l *Loop) isOwner() bool { return !goid.Fast || l.owner.Load() == goid.Current() }
+
+// checkOthers also lets an iterator pass, since a callback may be pulling from it.
+func (l *Loop) checkOthers(where string) {
+	if l.owner.Load() != 0 && !l.onCoroutine() && !inspect.InUntaggedCoroutine() {
 		panic("evloop: " + where + " called from another goroutine while the loop is running; hand the call to Loop.Post")
 	}
 }

@@ -18,7 +18,7 @@ func (l *Loop) tick(maySleep bool) {
 	l.runHooks(PhasePrepare, &l.prepare)
 
 	l.flush()
-	l.poll(maySleep)
+	l.poll(maySleep && !l.busy())
 	l.flush()
 	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
 		room = l.runPending(room)
@@ -58,7 +58,9 @@ func (l *Loop) poll(maySleep bool) {
 			return
 		}
 	}
-	l.pollNow()
+	if l.descriptors.watching > 0 {
+		l.dispatch(l.fetch())
+	}
 	l.yielder.Turn()
 }
 

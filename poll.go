@@ -209,15 +209,7 @@ func (l *Loop) spin(deadline instant) (ready []readiness) {
 // yieldSoon is for work just handed to a goroutine, which may have no processor but the loop's.
 func (l *Loop) yieldSoon() { l.yielder.Hurry() }
 
-// pollNow dispatches the events that are ready, and reports whether there were any.
-func (l *Loop) pollNow() bool {
-	if l.descriptors.watching == 0 {
-		return false
-	}
-	ready := l.fetch()
-	return len(ready) > 0 && l.dispatch(ready)
-}
-
+// fetch returns the events that are ready, without blocking.
 func (l *Loop) fetch() []readiness {
 	ready, err := l.poller.poll()
 	if err != nil {

@@ -134,7 +134,10 @@ func (l *Loop) enqueueOnce(queued *bool, item pendingItem) {
 // that the last pass left, and returns what remains of limit.
 func (l *Loop) runPending(limit int) int {
 	l.enterPhase(PhasePending)
-	batch := l.pending.Take(l.publish())
+	batch := l.pending.Batch()
+	if batch.Len() == 0 {
+		l.pending.Refill(l.publish())
+	}
 	for limit > 0 && batch.Len() > 0 {
 		item := batch.Pop()
 		if !l.finishing || isPost(item) {

@@ -232,7 +232,8 @@ func (l *Loop) canSkipTime() bool {
 
 // skipTime stands in for sleeping until the next timer.
 func (l *Loop) skipTime() {
-	progressed := l.pollNow() || l.noticeCancellations()
+	delivered := l.descriptors.watching > 0 && l.dispatch(l.fetch())
+	progressed := delivered || l.noticeCancellations()
 	if !progressed && l.shouldSleep() {
 		l.clock.virtual = l.timers.earliest()
 	}

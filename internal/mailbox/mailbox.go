@@ -42,6 +42,7 @@ type Mailbox[T any] struct {
 	batchPosts  atomic.Int64 // posts in batch that have not begun
 	holdCount   atomic.Int64
 	filled      atomic.Bool // inbox is not empty
+	urgent      atomic.Bool // Urgent may have something to return
 	bell        chan struct{}
 }
 
@@ -84,6 +85,7 @@ func (m *Mailbox[T]) SendUrgent(item T) {
 		return
 	}
 	m.inboxUrgent = append(m.inboxUrgent, item)
+	m.urgent.Store(true)
 	m.pushAndUnlock(item)
 }
 
@@ -159,27 +161,30 @@ func (m *Mailbox[T]) Contents() (holds []uintptr, items []T) {
 	return slices.Collect(m.holds.All()), slices.AppendSeq(slices.Collect(m.batch.All()), m.inbox.All())
 }
 
-// Take returns the receiver's batch, for it to pop from. If the last one is used up,
-// the inbox becomes the next, and counts are published.
-func (m *Mailbox[T]) Take(counts Counts) *queue.FIFO[T] {
-	if m.batch.Len() == 0 {
-		m.mu.Lock()
-		m.batch, m.inbox = m.inbox, m.batch
-		m.postsTaken, m.inboxPosts = m.inboxPosts, 0
-		m.batchUrgent, m.inboxUrgent = m.inboxUrgent, nil
-		m.batchPosts.Store(int64(m.postsTaken))
-		m.filled.Store(false)
-		m.taken += uint64(m.batch.Len())
-		m.counts = counts
-		m.mu.Unlock()
-	}
-	return &m.batch
+// Batch returns the items for the receiver to pop.
+func (m *Mailbox[T]) Batch() *queue.FIFO[T] { return &m.batch }
+
+// Refill moves the inbox to the batch, which the receiver has emptied, and publishes counts.
+func (m *Mailbox[T]) Refill(counts Counts) {
+	m.mu.Lock()
+	m.batch, m.inbox = m.inbox, m.batch
+	m.batchUrgent, m.inboxUrgent = m.inboxUrgent, nil
+	m.postsTaken, m.inboxPosts = m.inboxPosts, 0
+	m.batchPosts.Store(int64(m.postsTaken))
+	m.filled.Store(false)
+	m.taken += uint64(m.batch.Len())
+	m.counts = counts
+	m.mu.Unlock()
 }
 
 // Urgent returns, once, the urgent items of the batch and the inbox. It is the receiver's.
 func (m *Mailbox[T]) Urgent() []T {
+	if !m.urgent.Load() { // in a flood, the lock is hard to get
+		return nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.urgent.Store(false)
 	items := slices.Concat(m.batchUrgent, m.inboxUrgent)
 	m.batchUrgent, m.inboxUrgent = nil, nil
 	return items

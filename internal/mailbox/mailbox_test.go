@@ -27,9 +27,9 @@ func TestPostsCountAgainstTheLimitUntilTheyBegin(t *testing.T) {
 	wantPost(t, m, 1, nil)
 	wantPost(t, m, 2, nil)
 	m.Send(3)
-	batch := m.Take(Counts{})
+	m.Refill(Counts{})
 	wantPost(t, m, 4, errFull)
-	batch.Pop()
+	m.Batch().Pop()
 	m.BeginPost()
 	wantPost(t, m, 5, nil)
 	if _, items := m.Contents(); !slices.Equal(items, []int{2, 3, 5}) {
@@ -58,10 +58,11 @@ func TestClosingDropsHoldsAndLetsOnlySendIn(t *testing.T) {
 func TestUrgentItemsComeEarlyOnceAndKeepTheirTurn(t *testing.T) {
 	m := newMailbox(10, nil)
 	m.SendUrgent(1)
-	m.Take(Counts{}).Pop()
+	m.Refill(Counts{})
+	m.Batch().Pop()
 	m.Send(2)
 	m.SendUrgent(3)
-	m.Take(Counts{})
+	m.Refill(Counts{})
 	m.SendUrgent(4)
 	early, again := m.Urgent(), m.Urgent()
 	if _, items := m.Contents(); !slices.Equal(early, []int{3, 4}) || len(again) > 0 || !slices.Equal(items, []int{2, 3, 4}) {
@@ -109,7 +110,8 @@ func TestReceiverGetsEachSendersItemsInOrderInEitherSleep(t *testing.T) {
 			<-poller
 			m.EndPoll()
 		}
-		for batch := m.Take(Counts{}); batch.Len() > 0; {
+		m.Refill(Counts{})
+		for batch := m.Batch(); batch.Len() > 0; {
 			item := batch.Pop()
 			if item/senders != got[item%senders] {
 				t.Fatalf("item %d came out of turn", item)
