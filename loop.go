@@ -351,5 +351,5 @@ func (l *Loop) countTick() {
 
 func (l *Loop) publishOverdue() {
 	l.counts.sampler.Sampled(time.Duration(l.clock.real()))
-	l.pending.Publish(l.publish())
+	l.pending.TryPublish(l.publish())
 }

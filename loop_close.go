@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/evloop/evloop/internal/goid"
+	"github.com/evloop/evloop/internal/meter"
 )
 
 type stage uint8
@@ -64,7 +65,7 @@ func (l *Loop) Close() error {
 	l.tagged(l.runToEnd)
 
 	l.stage = stageClosed
-	l.pending.Publish(l.publish())
+	l.pending.SetActivity(meter.Stopped, l.publish())
 	if l.observer != nil {
 		l.observer.close()
 	}

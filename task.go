@@ -5,7 +5,6 @@ import (
 	"iter"
 	"log/slog"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -45,14 +44,14 @@ type Task struct {
 	mustUnwind bool // the next resumption unwinds it
 	unwinding  bool
 	finished   bool
-	err        error
-	panicked   *PanicError
+	starting   bool // inside the start of an Await
 	unclaimed  bool // err is a failure that nobody has been given
 	claimants  int  // calls of Wait in progress that name this task
+	err        error
+	panicked   *PanicError
 
-	starting    bool          // inside the start of an Await
-	giveUps     []func(error) // see cancelWithTask
-	spareResult any           // an *awaitResult of the type last awaited
+	giveUp      func(error) // see cancelWithTask
+	spareResult any         // an *awaitResult of the type last awaited
 
 	timer   *Timer
 	waiting queue.Node[*Task]
@@ -129,7 +128,6 @@ func Await[T any](t *Task, start func(ctx context.Context, done func(T, error)))
 	}
 	round := r.round
 	t.starting = true
-	defer func() { t.starting, t.giveUps = false, nil }()
 	start(&t.ctx, func(value T, err error) {
 		if r.round == round {
 			r.value, r.err, r.round = value, err, round+1
@@ -141,6 +139,7 @@ func Await[T any](t *Task, start func(ctx context.Context, done func(T, error)))
 		t.giveUpIfCancelled()
 		t.suspend()
 	}
+	t.giveUp = nil
 	value, err := r.value, r.err
 	*r = awaitResult[T]{task: t, round: r.round}
 	t.spareResult = r
@@ -252,19 +251,23 @@ func (l *Loop) cancelWithTask(where string, done func(error)) func(error) {
 		reported = true
 		done(err)
 	}
-	t.giveUps = append(t.giveUps, report)
+	earlier := t.giveUp
+	t.giveUp = func(err error) {
+		if earlier != nil {
+			earlier(err)
+		}
+		failRequest(l, withoutResult(report), err)
+	}
 	return report
 }
 
 func (t *Task) giveUpIfCancelled() {
-	if len(t.giveUps) == 0 {
+	if t.giveUp == nil {
 		return
 	}
 	if err := t.cancellation(); err != nil {
-		for _, report := range t.giveUps {
-			failRequest(t.loop, withoutResult(report), err)
-		}
-		t.giveUps = nil
+		t.giveUp(err)
+		t.giveUp = nil
 	}
 }
 
@@ -441,15 +444,6 @@ func (t *Task) body(yield func(struct{}) bool) {
 	}()
 	t.loop.tagged(func() { t.err = t.fn(t) })
 	returned = true
-}
-
-// own makes s share the fate of a task that panics.
-func (t *Task) own(s *Stream) {
-	if len(t.streams) == cap(t.streams) {
-		t.streams = slices.DeleteFunc(t.streams, func(s *Stream) bool { return s.closed })
-		t.streams = slices.Grow(t.streams, len(t.streams))
-	}
-	t.streams = append(t.streams, s)
 }
 
 func (t *Task) finish() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -84,6 +85,15 @@ func (c *taskConn) noteUser() {
 		c.owner = t
 		t.own(c.stream)
 	}
+}
+
+// own makes s share the fate of a task that panics.
+func (t *Task) own(s *Stream) {
+	if len(t.streams) == cap(t.streams) {
+		t.streams = slices.DeleteFunc(t.streams, func(s *Stream) bool { return s.closed })
+		t.streams = slices.Grow(t.streams, len(t.streams))
+	}
+	t.streams = append(t.streams, s)
 }
 
 // acquire waits for the calling task's turn on one side.

@@ -37,11 +37,14 @@ func (m *Mailbox[T]) Stats() Stats {
 	}
 }
 
-// Publish makes counts what Stats returns.
-func (m *Mailbox[T]) Publish(counts Counts) {
-	m.mu.Lock()
-	m.counts = counts
-	m.mu.Unlock()
+// TryPublish makes counts what Stats returns, unless the lock is taken. Waiting for it
+// would slow the receiver most when it is behind a flood.
+func (m *Mailbox[T]) TryPublish(counts Counts) {
+	locked := m.mu.TryLock()
+	if locked {
+		m.counts = counts
+		m.mu.Unlock()
+	}
 }
 
 // SetActivity marks the beginning or the end of a run, and publishes counts.
