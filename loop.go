@@ -69,6 +69,12 @@ type blockingWait struct {
 	forbidden atomic.Bool                        // until the run ends
 }
 
+func (w *blockingWait) interrupt() {
+	if cancel := w.cancel.Load(); cancel != nil {
+		(*cancel)()
+	}
+}
+
 // counts are plain fields, since a tick costs about as much as a clock read or two locks.
 // Other goroutines see them once they are published.
 type counts struct {
@@ -164,7 +170,7 @@ func (l *Loop) Now() time.Time {
 // not running, its next run returns at once. Any goroutine may call it.
 func (l *Loop) Stop() {
 	l.stopped.Store(true)
-	l.interruptWaits()
+	l.blocking.interrupt()
 	l.pending.Wake()
 }
 
@@ -232,9 +238,9 @@ func (l *Loop) interruptible() (stop <-chan struct{}, release func()) {
 		parent = context.Background()
 	}
 	ctx, cancel := context.WithCancel(parent)
-	// Either the check sees the flag, or the goroutine that sets it sees cancel.
+	// Either the check sees a flag, or the goroutine that sets it sees cancel.
 	l.blocking.cancel.Store(&cancel)
-	if l.blocking.forbidden.Load() || !l.isOpen() {
+	if l.stopped.Load() || l.blocking.forbidden.Load() || !l.isOpen() {
 		cancel()
 	}
 	return ctx.Done(), func() {
@@ -247,9 +253,7 @@ func (l *Loop) interruptible() (stop <-chan struct{}, release func()) {
 // run. Any goroutine may call it.
 func (l *Loop) interruptWaits() {
 	l.blocking.forbidden.Store(true)
-	if cancel := l.blocking.cancel.Load(); cancel != nil {
-		(*cancel)()
-	}
+	l.blocking.interrupt()
 }
 
 // checkOwner panics if the loop is running and the method called where is used from

@@ -52,8 +52,8 @@ func (l *Loop) OnShutdown(fn func()) {
 //
 // Calling it again can only shorten the grace period. The loop still needs Close.
 func (l *Loop) Shutdown(grace time.Duration) {
-	l.postUrgent(func() { l.beginShutdown(grace) })
 	l.interruptWaits()
+	l.postUrgent(func() { l.beginShutdown(grace) })
 }
 
 func (l *Loop) beginShutdown(grace time.Duration) {
