@@ -15,6 +15,7 @@ import (
 // The stream is not throttled, as it may be a client's; a server that replies to
 // requests should call [Stream.SetThrottle].
 func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
+	l.checkOwner("Loop.Adopt")
 	require(conn != nil, "Adopt", "connection")
 	if !l.isOpen() {
 		return nil, ErrClosed
@@ -34,6 +35,7 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 //
 // The descriptor is made non-blocking, and so are its duplicates in other processes.
 func (l *Loop) AdoptFile(f *os.File) (*Stream, error) {
+	l.checkOwner("Loop.AdoptFile")
 	require(f != nil, "AdoptFile", "file")
 	if !l.isOpen() {
 		return nil, ErrClosed
@@ -52,16 +54,20 @@ func (l *Loop) AdoptFile(f *os.File) (*Stream, error) {
 // stream leaves it open. For a terminal's raw mode, use golang.org/x/term on os.Stdin.
 func (l *Loop) Stdin() (*Stream, error) { return l.openStandard(os.Stdin, transport.Readable) }
 
-// Stdout is like [Loop.Stdin], for writing to [os.Stdout]. A slow disk or a stalled
-// reader never blocks the loop. Flush and Close mean that the descriptor has the
-// bytes, and [Loop.Close] writes what it will take without waiting for a reader. A
-// reader that has gone gives EPIPE, not a signal.
+// Stdout is like [Loop.Stdin], for writing to [os.Stdout]. Flush and Close mean that the
+// descriptor has the bytes, however long its reader takes, and [Loop.Close] writes what
+// it will take without waiting for one. A reader that has gone gives EPIPE, not a signal.
+//
+// A slow disk or a stalled reader blocks the loop only once the backlog has reached
+// [Options.MaxBacklog]. Write then waits, or fails with [ErrBufferFull] if Stop,
+// Shutdown or the end of Run's context comes first.
 func (l *Loop) Stdout() (*Stream, error) { return l.openStandard(os.Stdout, transport.Writable) }
 
 // Stderr is [Loop.Stdout] for [os.Stderr].
 func (l *Loop) Stderr() (*Stream, error) { return l.openStandard(os.Stderr, transport.Writable) }
 
 func (l *Loop) openStandard(f *os.File, direction transport.Events) (*Stream, error) {
+	l.checkOwner("Loop.Stdin, Stdout or Stderr")
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -69,17 +75,17 @@ func (l *Loop) openStandard(f *os.File, direction transport.Events) (*Stream, er
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: f.Name(), Err: err}
 	}
-	return l.newStream(c, nil), nil
+	return l.newStream(c, nil).bePatient(true), nil
 }
 
 // newPipeStream owns fd, a non-blocking end of a pipe that is Readable or Writable.
 func (l *Loop) newPipeStream(fd int, direction Events) *Stream {
 	lacks := transport.Events(allEvents &^ direction)
-	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Pipe), Lacks: lacks}, nil)
+	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Pipe), Lacks: lacks}, nil).bePatient(false)
 }
 
 // newUnixStream owns fd, a non-blocking, connected Unix socket that may be passed descriptors.
 func (l *Loop) newUnixStream(fd int) *Stream {
 	t := transport.NewRights(fd)
-	return l.newStream(transport.Connection{FD: t.FD, Other: t}, nil)
+	return l.newStream(transport.Connection{FD: t.FD, Other: t}, nil).bePatient(false)
 }

@@ -10,6 +10,7 @@ import (
 type callbackState struct {
 	guarded    bool // callbacks go through guard
 	queued     bool // ticks or microtasks may be waiting
+	count      uint64
 	ticks      queue.FIFO[callback]
 	microtasks queue.FIFO[callback]
 }
@@ -62,6 +63,7 @@ func (l *Loop) call(fn func()) { l.invoke(funcPC(fn), fn) }
 // with its arguments.
 func (l *Loop) invoke(pc uintptr, run func()) {
 	l.heartbeat.Beat()
+	l.callbacks.count++
 	if l.callbacks.guarded {
 		l.guard(pc, run)
 	} else {
@@ -70,6 +72,15 @@ func (l *Loop) invoke(pc uintptr, run func()) {
 	if l.callbacks.queued {
 		l.drain()
 	}
+}
+
+// callbackNumber tells the running callback, with its ticks and microtasks, from all
+// others. It is 0 outside a run.
+func (l *Loop) callbackNumber() uint64 {
+	if l.owner.Load() == 0 {
+		return 0
+	}
+	return l.callbacks.count
 }
 
 // nothingBetweenCalls reports whether a callback that has just returned can be called

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
+	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/dnsquery"
 	"github.com/evloop/evloop/internal/transport"
 )
@@ -16,7 +18,8 @@ import (
 // those of [net.Dial], for tcp and unix. Neither resolving nor connecting uses the
 // loop or a slot of the pool. With a nil done the connection is closed again.
 func (l *Loop) Dial(ctx context.Context, network, address string, done func(*Stream, error)) {
-	l.dial(ctx, site{"Dial", funcPC(done)}, network, address, func(s *Stream, err error) { handOver(s, err, done) })
+	at := site{"Dial", funcPC(done)}
+	l.dial(ctx, at, network, address, func(s *Stream, err error) { l.handOver(at, s, err, done) })
 }
 
 // dial connects off the loop, and calls connected as a callback.
@@ -43,6 +46,8 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 				c.Discard(false)
 			}
 			connected(nil, ErrClosed)
+		case errors.Is(err, context.Canceled) && ctx.Err() == nil: // a shutdown cut it off
+			connected(nil, ErrClosed)
 		case err != nil:
 			connected(nil, err)
 		default:
@@ -52,11 +57,12 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 }
 
 // handOver gives done the outcome of a dial, inside a callback.
-func handOver(s *Stream, err error, done func(*Stream, error)) {
+func (l *Loop) handOver(at site, s *Stream, err error, done func(*Stream, error)) {
 	switch {
 	case done == nil && err == nil:
 		s.release(nil, false)
 	case done == nil:
+		l.logUnclaimed(at, err)
 	case err != nil:
 		done(nil, err)
 	default:
@@ -71,11 +77,27 @@ func (l *Loop) connect(ctx context.Context, network, address string) (net.Conn, 
 	q := dnsquery.New(ctx, dialer.Resolver)
 	defer q.Stop()
 	dialer.Resolver = q.Resolver()
-	conn, err := dialer.DialContext(ctx, network, address)
-	if err != nil {
-		return nil, withDeadlineCause(ctx, err)
+	if dialer.Timeout > 0 { // it covers all the tries
+		if deadline := time.Now().Add(dialer.Timeout); dialer.Deadline.IsZero() || deadline.Before(dialer.Deadline) {
+			dialer.Deadline = deadline
+		}
 	}
-	return conn, nil
+	var delay time.Duration
+	for {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err == nil {
+			return conn, nil
+		}
+		// Where TCP would wait for room in the listener's queue, a Unix socket fails at once.
+		if network != "unix" || !errors.Is(err, syscall.EAGAIN) {
+			return nil, withDeadlineCause(ctx, err)
+		}
+		delay = backoff.Next(delay, time.Millisecond, 50*time.Millisecond)
+		select {
+		case <-ctx.Done(): // the next try says so
+		case <-time.After(delay):
+		}
+	}
 }
 
 // withDeadlineCause makes err match context.DeadlineExceeded if ctx's deadline has

@@ -107,17 +107,22 @@ const logGap = 10 * time.Second
 
 // A logLimiter keeps a fault that clients can repeat at will from flooding the log.
 type logLimiter struct {
-	next    instant
+	burst   int // how many more than one may be logged in each gap
+	until   instant
+	logged  int
 	skipped int
 }
 
-// log warns of err, which befell the kind of handle that is bound to addr.
+// log warns of err, which befell the kind of handle that has the address addr.
 func (c *logLimiter) log(l *Loop, message, kind string, addr fmt.Stringer, err error) {
-	now := l.clock.real()
-	if now < c.next {
+	if now := l.clock.real(); now >= c.until {
+		c.until, c.logged = now.add(logGap), 0
+	}
+	if c.logged > c.burst {
 		c.skipped++
 		return
 	}
 	l.logger().Warn(message, kind, addr, "error", err, "unlogged", c.skipped)
-	*c = logLimiter{next: now.add(logGap)}
+	c.logged++
+	c.skipped = 0
 }

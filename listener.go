@@ -8,6 +8,7 @@ import (
 
 	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/portshare"
+	"github.com/evloop/evloop/internal/queue"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -28,7 +29,9 @@ type Listener struct {
 	onAccept func(*Stream)
 
 	tls        *tls.Config
-	handshakes map[*Stream]struct{}
+	handshakes queue.List[*handshake] // all that are not over
+	waiting    queue.FIFO[*handshake] // for one of the MaxHandshakes places
+	begun      int                    // that have one
 
 	conns, maxConns int
 	stopped         bool      // the socket is closed; the close callback waits for handshakes
@@ -44,6 +47,7 @@ type Listener struct {
 // addresses are those of [net.Listen], for tcp and unix. A host name is resolved
 // within the call, which blocks the loop; an IP address is not.
 func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listener, error) {
+	l.checkOwner("Loop.Listen")
 	require(onAccept != nil, "Listen", "callback")
 	return l.listen(portKey{network: network, address: address}, onAccept)
 }
@@ -51,6 +55,7 @@ func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listene
 // Serve is [Loop.Listen] for a TCP or Unix listener that exists already. On success
 // it belongs to the loop, and must not be used again.
 func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, error) {
+	l.checkOwner("Loop.Serve")
 	require(socket != nil, "Serve", "listener")
 	require(onAccept != nil, "Serve", "callback")
 	return l.listen(portKey{socket: socket}, onAccept)
@@ -107,12 +112,14 @@ func (ln *Listener) Addr() net.Addr { return ln.socket.Addr() }
 // SetMaxConns caps the listener's open connections, handshakes included. Further
 // clients wait in the kernel's queue. Zero or less means no cap.
 func (ln *Listener) SetMaxConns(n int) {
+	ln.loop.checkOwner("Listener.SetMaxConns")
 	ln.maxConns = n
 	ln.updateInterest()
 }
 
 // Close stops listening, and removes a Unix socket's path. See [Handle].
 func (ln *Listener) Close() error {
+	ln.loop.checkOwner("Listener.Close")
 	if ln.stopped {
 		return ErrClosed
 	}
@@ -120,17 +127,18 @@ func (ln *Listener) Close() error {
 	return nil
 }
 
+// closeIntake lets the handshakes go on, since their clients have been accepted.
 func (ln *Listener) closeIntake() {
 	if source, shared := ln.socket.(*portSource); shared && source.drain() {
 		return
 	}
-	ln.abort(nil)
+	ln.stop(nil)
 }
 
 func (ln *Listener) abort(cause error) {
 	ln.stop(cause)
-	for s := range ln.handshakes {
-		s.release(ErrClosed, false)
+	for h := range ln.handshakes.All() {
+		h.stream.release(ErrClosed, false)
 	}
 }
 
@@ -145,7 +153,8 @@ func (ln *Listener) stop(cause error) {
 	if fd, ok := ln.socket.Number(); ok {
 		ln.loop.unclaim(fd)
 	}
-	if done := ln.socket.Close(cause == nil); !done {
+	done := ln.socket.Close(cause == nil)
+	if !done {
 		ln.closing.start(ln, ln.site())
 	}
 	ln.finishIfIdle()
@@ -157,7 +166,7 @@ func (ln *Listener) endpointClosed() {
 }
 
 func (ln *Listener) finishIfIdle() {
-	if ln.stopped && len(ln.handshakes) == 0 && !ln.closing.inFlight() {
+	if ln.stopped && ln.handshakes.Len() == 0 && !ln.closing.inFlight() {
 		ln.finish(ln.cause)
 	}
 }
@@ -166,7 +175,7 @@ func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
 
 func (ln *Listener) accepting() bool {
 	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
-		len(ln.handshakes) < ln.loop.opts.MaxHandshakes && (ln.shared == nil || !ln.shared.Full())
+		ln.begun < ln.loop.opts.MaxHandshakes && (ln.shared == nil || !ln.shared.Full())
 }
 
 func (ln *Listener) updateInterest() {

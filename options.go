@@ -43,7 +43,8 @@ type Options struct {
 	// HighWater is the write backlog above which a throttled stream, or a pipe's
 	// source, stops reading. The default is 64 KiB, and the most is half of MaxBacklog.
 	HighWater int
-	// MaxBacklog limits a stream's write backlog. Past it the stream is aborted with
+	// MaxBacklog limits the write backlog of a stream that is behind: one that was above
+	// high water when the callback began. Past it the stream is aborted with
 	// [ErrBufferFull]. The default is 64 MiB.
 	MaxBacklog int
 	// MaxLoopBacklog limits the sum of the backlogs. Past it the stream that is
@@ -52,10 +53,14 @@ type Options struct {
 	// MaxInput limits the input that a stream keeps unconsumed. Past it the stream is
 	// aborted with ErrBufferFull. The default is 64 MiB.
 	MaxInput int
-	// CloseTimeout is how long a closing stream may go without progress. The default is 30 s.
+	// MaxLoopInput limits the sum of that input. Past it the stream that keeps the most
+	// is aborted with ErrBufferFull. The default is 1 GiB, or MaxInput if that is more.
+	MaxLoopInput int
+	// CloseTimeout is how long a closing stream may go without progress, unless it is a
+	// standard stream or leads to a child. The default is 30 s.
 	CloseTimeout time.Duration
 	// MaxHandshakes limits a listener's TLS handshakes in progress; further clients
-	// wait in the kernel's queue. The default is 1024.
+	// wait. One that has not yet sent a whole record does not count. The default is 1024.
 	MaxHandshakes int
 	// HandshakeTimeout limits each TLS handshake. The default is 10 s.
 	HandshakeTimeout time.Duration
@@ -76,6 +81,7 @@ func (o *Options) applyDefaults() error {
 		defaultLimit("MaxBacklog", &o.MaxBacklog, 64<<20),
 		defaultLimit("MaxLoopBacklog", &o.MaxLoopBacklog, 1<<30),
 		defaultLimit("MaxInput", &o.MaxInput, 64<<20),
+		defaultLimit("MaxLoopInput", &o.MaxLoopInput, max(1<<30, o.MaxInput)),
 		defaultLimit("CloseTimeout", &o.CloseTimeout, 30*time.Second),
 		defaultLimit("MaxHandshakes", &o.MaxHandshakes, 1024),
 		defaultLimit("HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),

@@ -64,12 +64,21 @@ type streamExtras struct {
 	backlog   *backlog
 	linger    *linger
 	shortage  *shortage
+	retry     *Timer // see offerLater
 
 	readErr    error  // takes the place of the end of input
 	closeCause error  // what OnClose gets, unless something else goes wrong
-	markWaits  Events // what the mark at the front of the queue is waiting for
-	unread     bool   // OnData only stands in for the application's
 	leftover   []byte // the input of a stream that closed unread
+	maxBacklog int    // 0 for the loop's
+
+	markWaits      Events // what the mark at the front of the queue is waiting for
+	staleOffers    uint8  // of the same input in a row, with none consumed
+	unread         bool   // OnData only stands in for the application's
+	closesWhenIdle bool   // the peer has ended, and there is no OnEnd to decide
+	lost           bool   // output that had been accepted was not delivered
+	refused        bool   // a Write was not accepted
+	patient        bool   // its reader may be a pager or busy, so closing has no timeout
+	waitsAtLimit   bool   // it is never aborted for its backlog
 }
 
 // A streamObserver follows a stream without taking the application's callbacks.
@@ -90,6 +99,7 @@ const (
 // streamShared is what all the streams of a loop share.
 type streamShared struct {
 	buffered atomic.Int64 // the sum of Buffered; only the loop writes it
+	kept     int          // the sum of the input that waits for OnData
 	blocks   buffer.Pool
 	read     []byte    // lent to each stream in turn
 	spare    []byte    // for reads that no callback sees, since one may have the other
@@ -97,6 +107,8 @@ type streamShared struct {
 	vec      [sys.MaxVec][]byte
 	tls      transport.TLSBuffers
 	relay    transport.Relay
+	faults   logLimiter
+	closeBy  instant  // see awaitSent
 	ports    *portSet // nil unless the loop is in a group
 }
 
@@ -147,6 +159,7 @@ func (s *Stream) RemoteAddr() net.Addr {
 // Control calls fn with the stream's descriptor, to get or set socket options, and
 // returns its error. The descriptor stays the stream's: fn must not keep or close it.
 func (s *Stream) Control(fn func(fd int) error) error {
+	s.loop.checkOwner("Stream.Control")
 	require(fn != nil, "Control", "callback")
 	if s.closed {
 		return ErrClosed
@@ -198,8 +211,7 @@ func (s *Stream) isBareSocket() bool { return s.isBare() && s.fd.Kind() != trans
 
 func (s *Stream) ready(events Events) {
 	if events&Writable != 0 || s.flow == flowHeld && events&s.more.markWaits != 0 {
-		s.send(nil)
-		s.updateInterest()
+		s.resumeOutput()
 	}
 	if events&Readable != 0 && !s.closed {
 		s.receive()
@@ -239,7 +251,14 @@ func (s *Stream) allowed(want Events) Events {
 
 // postpone deals with an error that only means "not now". See shortage.
 func (s *Stream) postpone(direction Events, err error) {
-	if !transport.OutOfBuffers(err) || s.closed {
+	if transport.OutOfBuffers(err) {
+		s.mute(direction)
+	}
+}
+
+// mute stops polling one direction for a while, since it looks ready and is not.
+func (s *Stream) mute(direction Events) {
+	if s.closed {
 		return
 	}
 	x := s.extras()
@@ -252,7 +271,7 @@ func (s *Stream) postpone(direction Events, err error) {
 
 func (s *Stream) updateActive() {
 	reading := s.onData != nil && !s.paused && s.reading != readEnded
-	s.setActive((reading || s.hasTimeout()) && s.life == lifeOpen)
+	s.setActive((reading || s.hasIdleTimeout()) && s.life == lifeOpen)
 }
 
 func (s *Stream) site() site { return site{"stream", funcPC(s.onData)} }

@@ -29,18 +29,24 @@ const (
 	maxCheckGap = time.Second            // the kernel does not announce acknowledgements
 )
 
+// closeWait is how long Loop.Close gives the kernel, in all, to send what it holds.
+const closeWait = 100 * time.Millisecond
+
 // linger is the state of a stream between Close and its release. Times are real.
 type linger struct {
-	timer      *Timer
-	undone     int     // bytes not yet delivered, at the last check
-	progressAt instant // when that last changed
-	quietAt    instant // from when the peer counts as quiet
+	timer       *Timer
+	undone      int     // bytes not yet delivered, at the last check
+	progressAt  instant // when that last changed
+	deliveredAt instant // when the peer was first seen to have everything
+	quietAt     instant // from when the peer counts as quiet
 }
 
 // Close delivers every byte written, then closes the stream; input is discarded from
 // now on. If the peer takes nothing for [Options.CloseTimeout], the stream is aborted
-// with [os.ErrDeadlineExceeded]. It returns [ErrClosed] the second time.
+// with [os.ErrDeadlineExceeded]. It returns [ErrClosed] if the stream is closing
+// already, as it may be by itself.
 func (s *Stream) Close() error {
+	s.loop.checkOwner("Stream.Close")
 	if s.life != lifeOpen {
 		return ErrClosed
 	}
@@ -50,10 +56,38 @@ func (s *Stream) Close() error {
 
 // Abort closes the stream now. Output that has not been sent is dropped, a TCP peer
 // sees a reset, and OnClose gets [ErrClosed].
-func (s *Stream) Abort() { s.reset(ErrClosed) }
+func (s *Stream) Abort() {
+	s.loop.checkOwner("Stream.Abort")
+	s.reset(ErrClosed)
+}
 
 func (s *Stream) isReleased() bool       { return s.closed }
 func (s *Stream) hasCloseCallback() bool { return s.onClose != nil }
+
+// closeWhenIdle closes a stream whose peer has ended, once no reply is under way.
+func (s *Stream) closeWhenIdle(cause error) {
+	replying := s.out.HasMarks() || s.owed > 0 || s.isPipeDestination()
+	if !replying || s.writing != writeOpen {
+		s.closeAfterPeer(cause)
+		return
+	}
+	x := s.extras()
+	x.closesWhenIdle, x.closeCause = true, cause
+	s.updateInterest()
+	s.startProbing()
+}
+
+// complete runs the callback of a Flush, a file or a pipe, which may go on with the reply.
+func (s *Stream) complete(pc uintptr, run func()) {
+	defer s.closeIfIdle() // also when a tick's panic leaves the run
+	s.invoke(pc, run)
+}
+
+func (s *Stream) closeIfIdle() {
+	if s.more != nil && s.more.closesWhenIdle && s.life == lifeOpen {
+		s.closeWhenIdle(s.more.closeCause)
+	}
+}
 
 // closeWith closes in an orderly way, and gives OnClose cause if nothing else goes wrong.
 func (s *Stream) closeWith(cause error) {
@@ -67,6 +101,9 @@ func (s *Stream) closeWith(cause error) {
 	s.life = lifeClosing
 	s.dropInput()
 	s.updateActive()
+	if x := s.more; cause == nil && x != nil && x.readErr != nil && !isSystemError(x.readErr) {
+		cause = x.readErr // an alert that had arrived
+	}
 	if cause != nil {
 		s.extras().closeCause = cause
 	}
@@ -123,7 +160,9 @@ func (s *Stream) keepLingering() {
 		x.linger = &linger{timer: s.loop.newInternalTimer(realTimeTimer, s.checkLinger)}
 	}
 	x.linger.progressAt = s.loop.clock.real()
-	x.linger.timer.Reset(quietPeer)
+	if !x.patient || s.writing == writeEnded {
+		x.linger.timer.Reset(quietPeer)
+	}
 	s.updateDelivery()
 	s.updateInterest()
 }
@@ -148,35 +187,49 @@ func (s *Stream) readAndDiscard() bool {
 
 // discardInput handles a readable event while lingering.
 func (s *Stream) discardInput() {
-	if s.readAndDiscard() {
-		s.more.linger.quietAt = s.loop.clock.real().add(quietSender)
-	}
+	s.noteDiscarded()
 	if s.reading == readEnding && !s.closed {
 		s.checkLinger()
 		s.updateInterest()
 	}
 }
 
+func (s *Stream) noteDiscarded() {
+	sending := s.readAndDiscard()
+	if sending {
+		s.more.linger.quietAt = s.loop.clock.real().add(quietSender)
+	}
+}
+
 func (s *Stream) checkLinger() {
+	s.noteDiscarded() // if the loop is late, the peer only seems quiet
+	if s.closed {
+		return
+	}
 	g, now := s.more.linger, s.loop.clock.real()
-	undone := s.out.Len() + s.transport.Outstanding(transport.Undelivered)
+	undone := s.out.Len() + s.transport.Outstanding(transport.Unread)
 	if undone != g.undone {
 		g.undone, g.progressAt = undone, now
 	}
 	stalled, timeout := time.Duration(now-g.progressAt), s.loop.opts.CloseTimeout
-	if undone == 0 && s.writing == writeEnded {
-		if s.reading != readOpen || now >= g.quietAt || stalled >= min(maxLinger, timeout) {
+	gap := min(max(stalled/4, quietPeer), maxCheckGap, max(timeout-stalled, 0))
+	if s.writing == writeEnded && s.transport.Outstanding(transport.Undelivered) == 0 {
+		g.deliveredAt = cmp.Or(g.deliveredAt, now)
+		if s.reading != readOpen || now >= g.quietAt || time.Duration(now-g.deliveredAt) >= min(maxLinger, timeout) {
 			s.release(s.closeError(), false)
 			return
 		}
+		gap = quietPeer
 	} else if err := s.lateError(); err != nil {
-		s.reset(err)
+		s.reset(s.describe("write", err))
 		return
+	} else if s.more.patient {
+		return // the end of the output starts the checks again
 	} else if stalled >= timeout {
 		s.reset(os.ErrDeadlineExceeded)
 		return
 	}
-	g.timer.Reset(min(max(stalled/4, quietPeer), maxCheckGap, max(timeout-stalled, 0)))
+	g.timer.Reset(gap)
 }
 
 // lateError returns a reset that came after the peer's end, when no read is left to report it.
@@ -184,10 +237,7 @@ func (s *Stream) lateError() error {
 	if s.reading == readOpen {
 		return nil
 	}
-	if err := s.transport.Err(); err != nil {
-		return s.describe("write", err)
-	}
-	return nil
+	return s.transport.Err()
 }
 
 // closeForShutdown closes a connection that was not worth waiting for, and reports
@@ -212,14 +262,34 @@ func (s *Stream) abort(cause error) {
 	if s.closed {
 		return
 	}
-	if !s.loop.isClosing() || cause != ErrClosed || !s.kernelCanFinish() { //nolint:errorlint // no other cause
+	spared := s.loop.isClosing() && cause == ErrClosed && s.kernelCanFinish() //nolint:errorlint // no other cause
+	if !spared {
 		s.reset(cause)
 		return
 	}
-	if s.life != lifeOpen {
+	s.awaitSent()
+	if s.closed {
+		return
+	}
+	// What the kernel still holds may well arrive, but nobody is left to see that it does.
+	s.reportLoss(cause)
+	if s.life != lifeOpen && (s.more == nil || !s.more.lost) {
 		cause = s.closeError()
 	}
 	s.release(cause, false)
+}
+
+// awaitSent gives the kernel a moment to send what it holds, in a loop that is closing.
+func (s *Stream) awaitSent() {
+	l := s.loop
+	for !s.closed && s.transport.Outstanding(transport.Unsent) > 0 {
+		now := l.clock.real()
+		l.streams.closeBy = cmp.Or(l.streams.closeBy, now.add(closeWait))
+		if now >= l.streams.closeBy {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // kernelCanFinish reports whether a plain close, with no loop left to linger, will
@@ -259,13 +329,40 @@ func (s *Stream) reset(cause error) {
 // reportLoss sees to it that somebody hears of the output that is about to be dropped.
 func (s *Stream) reportLoss(cause error) {
 	dropped := s.out.Len() + s.transport.Outstanding(transport.Unsent)
+	if x := s.more; x != nil && x.waitsAtLimit && errors.Is(x.closeCause, errOutputWait) {
+		s.loop.noteLoss("evloop: standard output was cut short: %w", x.closeCause)
+	}
 	if dropped == 0 && s.filesQueued() == 0 {
+		if isSystemError(cause) && s.transport.Outstanding(transport.Undelivered) > 0 {
+			s.extras().lost = true // sent, to a peer that had left
+		}
 		return
 	}
+	s.extras().lost = true
 	s.loop.noteLoss("evloop: Close dropped written bytes (%d on the first such stream): %w", dropped, cause)
 	if s.onClose == nil {
 		s.loop.logger().Warn("evloop: stream dropped written bytes", "remote", s.RemoteAddr(), "bytes", dropped, "error", cause)
 	}
+}
+
+// logIfUnheard logs a failure that no callback is there to be told of. Any peer can
+// cause one, so a flood of them is only counted.
+func (s *Stream) logIfUnheard(what string, err error) {
+	const burst = 20
+	if err == nil || s.onClose != nil || isCancellation(err) {
+		return
+	}
+	faults := &s.loop.streams.faults
+	faults.burst = burst
+	faults.log(s.loop, "evloop: "+what+" failed, with no callback to tell", "remote", s.RemoteAddr(), err)
+}
+
+// hasOtherListener reports whether something other than OnClose has heard, or will hear,
+// why the stream is closing.
+func (s *Stream) hasOtherListener(cause error) bool {
+	x := s.more
+	_, panicked := errors.AsType[*PanicError](cause)
+	return panicked || s.out.Len() > 0 || x.source != nil || x.sink != nil || x.observers != nil || s.out.HasMarks()
 }
 
 // abortAndDiscard aborts a readable pipe, but leaves the pipe open and discards its
@@ -315,6 +412,9 @@ func (s *Stream) finishRelease(cause error) {
 	s.life = lifeClosed
 	if cause != nil {
 		s.extras().closeCause = cause
+		if !s.hasOtherListener(cause) {
+			s.logIfUnheard("a stream", cause)
+		}
 	}
 	var closed func()
 	if s.more != nil && s.more.observers != nil {
@@ -335,9 +435,32 @@ func (s *Stream) finishRelease(cause error) {
 	if x.linger != nil {
 		x.linger.timer.Stop()
 	}
+	if x.retry != nil {
+		x.retry.Stop()
+	}
+	if x.backlog != nil && x.backlog.probe != nil {
+		x.backlog.probe.Stop()
+	}
 	x.shortage.stop()
 	s.stopTimeouts()
 	s.updateDelivery()
 	s.tellObservers(streamClosing)
 	s.cancelPipes(cause)
+}
+
+// allStreams returns the open streams, which the caller may close as it goes.
+func (l *Loop) allStreams() (all []*Stream) {
+	for r := range l.resources() {
+		if s, ok := r.(*Stream); ok {
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
+// bePatient exempts a stream from CloseTimeout, and with waits also from being aborted for its backlog.
+func (s *Stream) bePatient(waits bool) *Stream {
+	x := s.extras()
+	x.patient, x.waitsAtLimit = true, waits
+	return s
 }

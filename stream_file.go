@@ -125,9 +125,12 @@ func (m *fileMark) drop(cause error) {
 func (m *fileMark) report(err error, letGo func()) {
 	m.stream.later(func() {
 		letGo()
-		if m.done != nil {
-			m.stream.invoke(funcPC(m.done), func() { m.done(m.sent, err) })
+		if m.done == nil {
+			m.stream.logIfUnheard("SendFile", err)
+			m.stream.closeIfIdle()
+			return
 		}
+		m.stream.complete(funcPC(m.done), func() { m.done(m.sent, err) })
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/transport"
 )
@@ -31,6 +32,8 @@ type pipe struct {
 //
 // A failure on either side, or the end of ctx, aborts both, so that a cut transfer
 // never looks whole. Closing the source early aborts dst; closing dst closes both.
+// As in a shell pipeline, a pipe or a terminal whose reader has gone ends that direction
+// only: done gets the error, and a source that can also be written discards its input.
 func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error)) {
 	require(dst != nil, "PipeTo", "destination")
 	l := s.loop
@@ -103,7 +106,7 @@ func (p *pipe) relay() (more bool) {
 	src, dst := p.src, p.dst
 	relay := &src.loop.streams.relay
 	n, err := relay.Fill(&src.fd, min(transport.RelaySize, dst.safeWriteSize()))
-	if n == 0 && !failed(err) {
+	if n == 0 && !transport.Failed(err) {
 		p.bulk = false // a read tells why
 		return true
 	}
@@ -120,7 +123,7 @@ func (p *pipe) relay() (more bool) {
 	dst.noteWrite(sent, err)
 	for left, buf := n-sent, src.loop.streams.readBuffer(); left > 0; {
 		got, err := relay.Read(buf)
-		if failed(err) {
+		if transport.Failed(err) {
 			src.reset(src.describe("read", err))
 			break
 		}
@@ -147,22 +150,25 @@ func (p *pipe) endOfInput() {
 
 // delivered is called when dst has sent its last byte.
 func (p *pipe) delivered() {
-	if p.ended && p.complete(nil) {
+	if p.ended {
+		p.complete(nil)
 		p.src.endRead()
 	}
 }
 
 func (p *pipe) cancel(cause error) {
-	if p.complete(cause) {
+	if p.inFlight() {
+		p.complete(cause)
+		p.dst.flushNow() // what the source sent before it failed may say why
 		p.dst.reset(cause)
 		p.src.abort(cause)
 	}
 }
 
 // complete queues done, ahead of both streams' close callbacks, unless it has already.
-func (p *pipe) complete(err error) bool {
+func (p *pipe) complete(err error) {
 	if !p.inFlight() {
-		return false
+		return
 	}
 	src, dst := p.src, p.dst
 	src.loop.requests.end(&p.request)
@@ -170,14 +176,36 @@ func (p *pipe) complete(err error) bool {
 	if p.relaying {
 		src.loop.streams.relay.Leave()
 	}
+	if p.done == nil && !dst.hasCloseCallback() {
+		src.logIfUnheard("PipeTo", err)
+	}
 	if p.done != nil {
 		dst.owed++
 		src.later(func() {
 			dst.owed--
-			src.invoke(funcPC(p.done), func() { p.done(p.copied, err) })
+			defer dst.closeIfIdle()
+			src.complete(funcPC(p.done), func() { p.done(p.copied, err) })
 		})
 	}
-	return true
+}
+
+// detachFromPipe ends the pipe into s, and spares its source, if s is no connection and
+// has lost its reader.
+func (s *Stream) detachFromPipe(cause error) {
+	p := s.extras().sink
+	if p == nil || s.transport.Kind() != transport.Pipe || !errors.Is(cause, syscall.EPIPE) {
+		return
+	}
+	p.complete(cause)
+	switch src := p.src; {
+	case src == s:
+	case p.ended:
+		src.endRead()
+	case src.writing == writeEnded: // so that whoever writes to it learns in turn
+		src.closeWith(cause)
+	default:
+		src.takeOverInput(func(p []byte) int { return len(p) })
+	}
 }
 
 // cancelPipes ends the pipes of a stream that has been released.

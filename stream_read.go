@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/evloop/evloop/internal/buffer"
 	"github.com/evloop/evloop/internal/transport"
@@ -17,6 +18,7 @@ const (
 	readOpen      readState = iota
 	readEnding              // the transport has no more input
 	readEnded               // and the application knows
+	readEndClosed           // and that closed the stream, for want of an OnEnd
 	readSuspended           // the input is for a mark in the output queue, such as a handshake
 )
 
@@ -26,6 +28,11 @@ const (
 	readsPerEvent = 4
 	// readsToEmpty is far more than a socket holds, so it only stops a peer that never ends.
 	readsToEmpty = 256
+
+	// A callback that declines its input may have moved on to another state, so Resume and
+	// OnData offer it again. After maxStaleOffers it is taken to be waiting for more.
+	maxStaleOffers = 6
+	staleOfferGap  = 10 * time.Millisecond
 )
 
 // OnData starts reading, or replaces the function that gets the input. It is given
@@ -33,6 +40,7 @@ const (
 // While it makes progress and bytes remain it is called again, so it can parse one
 // message per call. What it leaves comes back in front of the next bytes.
 func (s *Stream) OnData(fn func(p []byte) (consumed int)) {
+	s.loop.checkOwner("Stream.OnData")
 	require(fn != nil, "OnData", "callback")
 	if s.closed {
 		return
@@ -44,9 +52,11 @@ func (s *Stream) OnData(fn func(p []byte) (consumed int)) {
 }
 
 // OnEnd sets the function to call when the peer has finished sending, with the bytes
-// that OnData left. Writing still works. Without it the peer's end closes the stream:
-// orderly, or with [io.ErrUnexpectedEOF] if input was left over.
+// that OnData left. Writing still works. Without it the peer's end closes the stream,
+// once no Flush, file or pipe into it is under way: orderly, or with
+// [io.ErrUnexpectedEOF] if input was left over.
 func (s *Stream) OnEnd(fn func(rest []byte)) {
+	s.loop.checkOwner("Stream.OnEnd")
 	require(fn != nil, "OnEnd", "callback")
 	if !s.closed {
 		held := s.holdsEnd()
@@ -59,6 +69,7 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 
 // Pause holds back data and the end alike.
 func (s *Stream) Pause() {
+	s.loop.checkOwner("Stream.Pause")
 	// The poller is told only if input arrives meanwhile, so pausing around each
 	// request costs no system call.
 	s.paused = true
@@ -67,6 +78,7 @@ func (s *Stream) Pause() {
 
 // Resume undoes Pause. What was kept is delivered without waiting for new input.
 func (s *Stream) Resume() {
+	s.loop.checkOwner("Stream.Resume")
 	if s.paused {
 		s.paused = false
 		s.resumeInput()
@@ -78,6 +90,7 @@ func (s *Stream) Resume() {
 // for accepted streams. It is off for the others and for both ends of a pipe, since
 // two throttled peers can wait for each other for ever.
 func (s *Stream) SetThrottle(on bool) {
+	s.loop.checkOwner("Stream.SetThrottle")
 	held := s.heldBack()
 	s.throttled = on
 	if held && !on {
@@ -149,19 +162,37 @@ func (s *Stream) heldBack() bool {
 	if s.more != nil && s.more.source != nil && s.more.source.dst.aboveHighWater() {
 		return true
 	}
-	return s.throttled && s.aboveHighWater()
+	return s.throttled && s.aboveHighWater() && !s.letsInputIn()
 }
 
 // resumeInput is called whenever wantsInput may have become true.
 func (s *Stream) resumeInput() {
 	s.updateActive()
+	if !s.wantsInput() {
+		if s.more != nil {
+			s.startProbing()
+		}
+		return
+	}
+	s.beginWait(Readable)
 	switch {
-	case !s.wantsInput():
 	case s.in == nil && s.reading == readOpen && !s.delivering:
 		s.updateInterest()
-	default:
+	case s.more == nil || s.more.staleOffers < maxStaleOffers:
 		s.scheduleRedelivery()
+	case !s.delivering: // it was waiting for something else, so the input may be wanted yet
+		s.offerLater(staleOfferGap, s.scheduleRedelivery)
+		s.updateInterest()
 	}
+}
+
+// offerLater calls fn after d, unless the stream has closed or this is called again.
+func (s *Stream) offerLater(d time.Duration, fn func()) {
+	if s.more.retry != nil {
+		s.more.retry.Stop()
+	}
+	s.more.retry = s.loop.newInternalTimer(realTimeTimer, fn)
+	s.more.retry.Reset(d)
 }
 
 func (s *Stream) scheduleRedelivery() { s.loop.enqueueOnce(&s.redelivering, (*redelivery)(s)) }
@@ -172,7 +203,12 @@ type redelivery Stream
 func (r *redelivery) run(*Loop) {
 	s := (*Stream)(r)
 	s.redelivering = false
+	before := len(s.in.Bytes())
 	s.deliver(nil)
+	if before > 0 && len(s.in.Bytes()) == before {
+		x := s.extras()
+		x.staleOffers = min(x.staleOffers+1, maxStaleOffers)
+	}
 	if s.wantsInput() {
 		s.updateInterest()
 	}
@@ -188,7 +224,8 @@ func (s *Stream) receive() {
 		return // what was kept goes first, or a slow consumer's input would pile up
 	}
 	for reads := 0; s.reading == readOpen && s.wantsInput(); reads++ {
-		if reads == readsPerEvent || !s.readOnce() {
+		more := reads < readsPerEvent && s.readOnce(reads == 0)
+		if !more {
 			s.flushNow() // the reply leaves while its buffer is still in the cache
 			return
 		}
@@ -197,12 +234,16 @@ func (s *Stream) receive() {
 }
 
 // readOnce reads and delivers, and reports whether there may be more.
-func (s *Stream) readOnce() (more bool) {
+func (s *Stream) readOnce(announced bool) (more bool) {
 	if s.more != nil && s.more.source != nil && s.more.source.canRelay() {
 		return s.more.source.relay()
 	}
 	input, err := s.transport.Read(s.loop.streams.readBuffer())
-	if !s.noteRead(len(input), err) {
+	news := s.noteRead(len(input), err)
+	if !news {
+		if announced && s.isBare() {
+			s.mute(Readable)
+		}
 		return false
 	}
 	s.deliver(input)
@@ -221,6 +262,7 @@ func (s *Stream) noteRead(n int, err error) bool {
 		s.endInput(err)
 	}
 	if s.more != nil {
+		s.more.staleOffers = 0
 		s.noteProgress(Readable)
 	}
 	return n > 0 || err != nil
@@ -234,11 +276,25 @@ func (s *Stream) endInput(err error) {
 	}
 }
 
+// readAhead keeps the input that has arrived for a delivery from the pending queue.
+func (s *Stream) readAhead() {
+	if s.redelivering {
+		s.noteProgress(Readable)
+	} else if s.reading == readOpen {
+		input, err := s.transport.Read(s.loop.streams.spareBuffer())
+		s.keep(input)
+		if news := s.noteRead(len(input), err); news {
+			s.scheduleRedelivery()
+		}
+	}
+}
+
 // drainInput gives fn, now, the input that has already arrived.
 func (s *Stream) drainInput(fn func([]byte)) {
 	for reads := 0; reads < readsToEmpty && s.reading == readOpen && !s.closed; reads++ {
 		input, err := s.transport.Read(s.loop.streams.spareBuffer())
-		if !s.noteRead(len(input), err) {
+		news := s.noteRead(len(input), err)
+		if !news {
 			return
 		}
 		if len(input) > 0 {
@@ -250,21 +306,28 @@ func (s *Stream) drainInput(fn func([]byte)) {
 // failAfterInput makes cause the stream's fate, once the application has had the input
 // that has arrived. An alert in that input says more, and takes its place.
 func (s *Stream) failAfterInput(cause error) {
+	x := s.extras()
 	reader := s.onData != nil && s.life == lifeOpen && s.loop.isOpen()
-	s.drainInput(func(p []byte) {
-		if reader {
-			s.keep(p)
-		}
-	})
-	if x := s.extras(); x.readErr == nil || isSystemError(x.readErr) {
-		x.readErr = cause
+	if reader {
+		s.drainInput(s.keep)
+	} else if !s.isBare() {
+		s.drainInput(func([]byte) {})
 	}
-	if !reader || s.reading > readEnding || s.in == nil && !s.delivering {
-		s.abort(s.more.readErr)
+	if x.readErr != nil && !isSystemError(x.readErr) {
+		cause = x.readErr
+	}
+	// A terminal that has hung up has lost our output, and yet its own has an ordinary end.
+	hungUp := s.transport.Kind() == transport.Pipe && s.reading == readEnding && x.readErr == nil
+	if !reader || s.reading > readEnding || s.in == nil && !s.delivering && !hungUp {
+		s.abort(cause)
 		return
 	}
-	s.reading = readEnding
+	s.reading, x.closeCause, x.staleOffers = readEnding, cause, 0
+	if !hungUp {
+		x.readErr = cause
+	}
 	s.scheduleRedelivery()
+	s.offerLater(s.loop.opts.CloseTimeout, func() { s.reset(cause) }) // a paused stream may never be resumed
 }
 
 // deliver offers the kept input and then fresh, and after those the end if it has come.
@@ -288,14 +351,16 @@ func (s *Stream) deliver(fresh []byte) {
 func (s *Stream) offer(input []byte) {
 	blocks := &s.loop.streams.blocks
 	// The block is detached, so that closing in the callback cannot recycle it.
-	kept := s.in
-	s.in = nil
+	kept := s.detachInput()
 	if kept != nil {
 		kept = blocks.Append(kept, input)
 		input = kept.Bytes()
 	}
 	rest, returned := input, false
 	s.delivering = true
+	if s.flow > flowGathering && s.throttled && s.aboveHighWater() && s.wantsInput() {
+		s.more.backlog.mayReply = true
+	}
 	defer func() { // also when a tick's panic leaves the run
 		s.delivering = false
 		switch {
@@ -307,11 +372,13 @@ func (s *Stream) offer(input []byte) {
 		case len(rest) > 0:
 			s.keepInFront(blocks.Append(nil, rest))
 		}
-		// Input that is merely held back cannot grow: nothing is read until it has been offered.
+		if len(rest) < len(input) && s.more != nil {
+			s.more.staleOffers = 0
+		}
 		if !returned {
 			s.scheduleRedelivery()
-		} else if len(rest) > s.loop.opts.MaxInput && s.wantsInput() {
-			s.abort(ErrBufferFull)
+		} else if len(rest) > 0 {
+			s.limitInput()
 		}
 	}()
 	for consumed := 1; consumed > 0 && len(rest) > 0 && s.wantsInput(); {
@@ -330,15 +397,46 @@ func (s *Stream) offer(input []byte) {
 	returned = true
 }
 
-// keep adds a copy of p to the input that is waiting for OnData.
-func (s *Stream) keep(p []byte) { s.in = s.loop.streams.blocks.Append(s.in, p) }
+// limitInput aborts streams until the kept input is within its limits.
+func (s *Stream) limitInput() {
+	l := s.loop
+	// Input that is merely held back cannot grow: nothing is read until it has been offered.
+	if len(s.in.Bytes()) > l.opts.MaxInput && s.wantsInput() {
+		s.reset(ErrBufferFull)
+	}
+	kept := func(s *Stream) float64 { return float64(len(s.in.Bytes())) }
+	for l.streams.kept > l.opts.MaxLoopInput && !s.closed {
+		if most := l.streamWithMost(s, kept); most.isUnread() {
+			most.abortAndDiscard(ErrBufferFull)
+		} else {
+			most.reset(ErrBufferFull)
+		}
+	}
+}
 
-// keepInFront puts b back, ahead of what was kept while the callback had it.
+// keep adds a copy of p to the input that is waiting for OnData.
+func (s *Stream) keep(p []byte) {
+	s.in = s.loop.streams.blocks.Append(s.in, p)
+	s.loop.streams.kept += len(p)
+}
+
+// keepInFront puts b ahead of the kept input.
 func (s *Stream) keepInFront(b *buffer.Block) {
-	later := s.in
+	later := s.detachInput()
 	s.in = b
-	s.keep(later.Bytes())
-	s.loop.streams.blocks.Free(later)
+	s.loop.streams.kept += len(b.Bytes())
+	if later != nil {
+		s.keep(later.Bytes())
+		s.loop.streams.blocks.Free(later)
+	}
+}
+
+// detachInput hands over the kept input.
+func (s *Stream) detachInput() *buffer.Block {
+	b := s.in
+	s.in = nil
+	s.loop.streams.kept -= len(b.Bytes())
+	return b
 }
 
 // readKept moves input that is waiting for OnData to p.
@@ -351,15 +449,13 @@ func (s *Stream) readKept(p []byte) int {
 	if s.in == nil {
 		return 0
 	}
-	n := copy(p, s.in.Bytes())
-	s.in = s.loop.streams.blocks.Consume(s.in, n)
+	b := s.detachInput()
+	n := copy(p, b.Bytes())
+	s.keepInFront(s.loop.streams.blocks.Consume(b, n))
 	return n
 }
 
-func (s *Stream) dropInput() {
-	s.loop.streams.blocks.Free(s.in)
-	s.in = nil
-}
+func (s *Stream) dropInput() { s.loop.streams.blocks.Free(s.detachInput()) }
 
 // suspendInput keeps input from the application until restoreInput.
 func (s *Stream) suspendInput() { s.reading = readSuspended }
@@ -388,8 +484,8 @@ func (s *Stream) deliverEnd() {
 		x.source.endOfInput()
 		return
 	}
-	rest, fn := s.in, s.onEnd
-	s.in, s.reading = nil, readEnded
+	rest, fn := s.detachInput(), s.onEnd
+	s.reading = readEnded
 	s.updateActive()
 	defer s.loop.streams.blocks.Free(rest)
 	switch {
@@ -397,17 +493,25 @@ func (s *Stream) deliverEnd() {
 		defer s.endRead()
 		s.invoke(funcPC(fn), func() { fn(rest.Bytes()) })
 	case rest != nil:
-		s.closeWith(io.ErrUnexpectedEOF)
+		s.closeWhenIdle(io.ErrUnexpectedEOF)
 	default:
-		s.closeWith(nil)
+		s.closeWhenIdle(nil)
 	}
+}
+
+// closeAfterPeer closes a stream because its peer has ended.
+func (s *Stream) closeAfterPeer(cause error) {
+	if s.writing == writeOpen {
+		s.reading = readEndClosed
+	}
+	s.closeWith(cause)
 }
 
 // endRead finishes the reading direction.
 func (s *Stream) endRead() {
 	s.reading = readEnded
 	s.updateActive()
-	if s.writing == writeEnded {
+	if s.writing >= writeEnded {
 		s.closeWith(nil)
 	} else {
 		s.updateInterest()
@@ -417,7 +521,7 @@ func (s *Stream) endRead() {
 // inputError returns why no more input will come, if that is so.
 func (s *Stream) inputError() error {
 	switch {
-	case s.reading == readEnded:
+	case s.reading == readEnded || s.reading == readEndClosed && s.closeError() == nil:
 		return io.EOF
 	case s.life != lifeOpen:
 		return s.closedError()

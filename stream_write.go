@@ -51,23 +51,33 @@ var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, syscall.EPIPE)
 // sleeps and by the end of the tick.
 //
 // It returns [ErrClosed] after Close or CloseWrite. If the backlog would pass its
-// limit, the stream is aborted and the error is [ErrBufferFull].
+// limit, the stream is aborted and the error is [ErrBufferFull]; only [Loop.Stdout]
+// and [Loop.Stderr] wait there instead.
 func (s *Stream) Write(p []byte) (int, error) {
-	// A pipelined server's usual write: one more small one for the block being gathered.
 	l := s.loop
-	if s.flow == flowGathering && s.writing == writeOpen && s.out.Len()+len(p) < min(directSize, l.opts.HighWater) &&
+	l.checkOwner("Stream.Write")
+	// A pipelined server's usual write: one more small one for the block being gathered.
+	if s.flow == flowGathering && s.writing == writeOpen && s.out.Len()+len(p) < min(directSize, s.highWater()) &&
 		l.streams.buffered.Load() <= int64(l.opts.MaxLoopBacklog-len(p)) && s.out.TryAppend(p) {
 		l.streams.buffered.Add(int64(len(p)))
 		return len(p), nil
 	}
-	return s.write(p)
+	n, err := s.write(p)
+	if err != nil {
+		s.noteRefusal(err)
+	}
+	return n, err
 }
 
 // Buffered returns the backlog: the bytes written that the kernel has not yet taken.
-func (s *Stream) Buffered() int { return s.out.Len() }
+func (s *Stream) Buffered() int {
+	s.loop.checkOwner("Stream.Buffered")
+	return s.out.Len()
+}
 
 // Flush calls done once everything written so far has reached the kernel, or with
-// the reason why it never will. A producer writes a chunk and goes on from done.
+// the reason why it never will, which includes a Write that was refused. A producer
+// writes a chunk and goes on from done.
 func (s *Stream) Flush(done func(error)) {
 	if err := s.loop.checkStart(context.Background(), "Flush"); err != nil {
 		failRequest(s.loop, withoutResult(done), err)
@@ -77,12 +87,12 @@ func (s *Stream) Flush(done func(error)) {
 		return
 	}
 	f := s.newFlush(s.loop.cancelWithTask("Flush", done))
-	switch {
-	case s.closed || s.writing == writeFailed:
-		f.drop(s.closedError())
-	case s.out.Len() == 0 && !s.out.HasMarks():
+	if x := s.more; x != nil && (x.lost || x.refused) {
+		f.err = s.closedError()
+	}
+	if s.out.Len() == 0 && !s.out.HasMarks() {
 		f.reached()
-	default:
+	} else {
 		s.out.AddMark(f)
 	}
 }
@@ -90,6 +100,7 @@ func (s *Stream) Flush(done func(error)) {
 // CloseWrite ends the writing direction once everything written has been sent.
 // Reading goes on, and the stream closes when that has ended too.
 func (s *Stream) CloseWrite() error {
+	s.loop.checkOwner("Stream.CloseWrite")
 	if s.writing != writeOpen {
 		return ErrClosed
 	}
@@ -104,29 +115,58 @@ func (s *Stream) write(p []byte) (int, error) {
 	case s.writing == writeOpen:
 	case s.life != lifeOpen:
 		return 0, ErrClosed
-	case s.writing == writeFailed:
-		return 0, s.closedError()
 	default:
-		return 0, errWriteShut
+		return 0, s.writeError()
 	}
-	if len(p) == 0 {
+	switch {
+	case len(p) == 0:
 		return 0, nil
+	case s.more != nil && s.more.waitsAtLimit:
+		return s.writeWaiting(p)
 	}
-	if !s.hasRoom(len(p)) {
-		s.makeRoom(len(p))
+	s.reserve(len(p))
+	return s.output(p)
+}
+
+// writeError returns why Write would be refused.
+func (s *Stream) writeError() error {
+	switch {
+	case s.writing == writeOpen:
+		return nil
+	case s.life != lifeOpen || s.writing == writeFailed:
+		return s.closedError()
 	}
+	return errWriteShut
+}
+
+// noteRefusal is for Flush to report. If the application did not close the stream
+// itself, it may not know why its reply goes nowhere.
+func (s *Stream) noteRefusal(err error) {
+	x := s.extras()
+	if !x.refused && s.reading == readEndClosed {
+		s.loop.logger().Warn("evloop: a write came after the peer's end had closed the stream; to reply later, set OnEnd",
+			"remote", s.RemoteAddr(), "error", err)
+	}
+	x.refused = true
+}
+
+// output sends or queues bytes that the limits allow.
+func (s *Stream) output(p []byte) (int, error) {
 	switch {
 	case s.writing != writeOpen:
 	case s.flow > flowGathering:
 		s.queue(p)
-	case len(p) >= directSize || s.out.Len()+len(p) > min(gatherSize, s.loop.opts.HighWater):
+	case len(p) >= directSize || s.out.Len()+len(p) > min(gatherSize, s.highWater()):
 		s.send(p)
 	default:
 		s.queue(p)
 		s.gather()
 	}
 	if s.writing != writeOpen {
-		return 0, s.closedError()
+		return 0, s.writeError()
+	}
+	if s.flow > flowGathering {
+		s.startProbing()
 	}
 	return len(p), nil
 }
@@ -134,9 +174,9 @@ func (s *Stream) write(p []byte) (int, error) {
 // isWritable reports whether Write would be accepted.
 func (s *Stream) isWritable() bool { return s.writing == writeOpen }
 
-// aboveHighWater implies that a send is to come, which will call drained.
-func (s *Stream) aboveHighWater() bool {
-	return s.out.Len() > s.loop.opts.HighWater || s.out.Barriers() > 0
+// awaitsRoom reports whether output is waiting for the peer.
+func (s *Stream) awaitsRoom() bool {
+	return s.flow == flowBlocked || s.flow == flowHeld && s.more.markWaits == Writable
 }
 
 func (s *Stream) queue(p []byte) {
@@ -151,11 +191,14 @@ func (s *Stream) dequeue(n int) {
 
 // queueBarrier holds later output back until m is done.
 func (s *Stream) queueBarrier(m mark) {
-	s.extras()
+	if !s.inReply() {
+		s.beginReply()
+	}
 	s.out.AddBarrier(m)
 	if s.flow <= flowGathering {
 		s.send(nil)
 	}
+	s.startProbing()
 }
 
 func (s *Stream) queueEnd() {
@@ -187,6 +230,21 @@ func (s *Stream) flushNow() {
 	}
 }
 
+// resumeOutput handles an event that the output was waiting for.
+func (s *Stream) resumeOutput() {
+	before := s.out.Len()
+	s.send(nil)
+	// A full terminal can look writable for ever.
+	if s.flow == flowBlocked && s.out.Len() == before && s.isBare() && !s.closed {
+		if err := s.transport.Err(); err != nil {
+			s.failWrite(err)
+		} else {
+			s.mute(Writable)
+		}
+	}
+	s.updateInterest()
+}
+
 // send moves the queue on: it offers the transport the bytes up to the next barrier,
 // followed by p, queues the rest of p, and handles the marks and the end that it reaches.
 // One offer a tick keeps a fast reader of a large backlog from starving the others.
@@ -197,7 +255,7 @@ func (s *Stream) send(p []byte) {
 	held := s.aboveHighWater()
 	err := s.sendBytes(p)
 	next := flowIdle
-	for s.out.HasMarks() && !failed(err) {
+	for s.out.HasMarks() && !transport.Failed(err) {
 		m, ok := s.out.Reached()
 		if !ok {
 			break
@@ -210,20 +268,22 @@ func (s *Stream) send(p []byte) {
 			next, s.more.markWaits = flowHeld, waits
 			break
 		}
-		if wasBarrier := s.out.Pop(); wasBarrier {
+		wasBarrier := s.out.Pop()
+		if wasBarrier {
 			err = s.sendBytes(nil)
 		}
 	}
 	switch {
-	case failed(err) || next == flowHeld:
+	case transport.Failed(err) || next == flowHeld:
 	case s.out.Len() > 0:
 		next = flowBlocked
 	case s.writing == writeEnding:
-		if err = s.sendEnd(); err != nil {
+		err = s.sendEnd()
+		if err != nil {
 			next = flowBlocked
 		}
 	}
-	if failed(err) {
+	if transport.Failed(err) {
 		s.failWrite(err)
 	}
 	if s.closed || s.writing == writeFailed {
@@ -240,9 +300,6 @@ func (s *Stream) send(p []byte) {
 		s.endWrite()
 	}
 }
-
-// failed reports whether a transport's error is more than "not now".
-func failed(err error) bool { return err != nil && !transport.WouldBlock(err) }
 
 func (s *Stream) sendBytes(p []byte) error {
 	scratch := s.loop.streams.vec[:]
@@ -278,7 +335,7 @@ func (s *Stream) sendAhead(p []byte) (n int) {
 // noteWrite records the outcome of a write that bypassed the queue.
 func (s *Stream) noteWrite(n int, err error) {
 	s.noteSent(n)
-	if failed(err) {
+	if transport.Failed(err) {
 		s.failWrite(err)
 	} else {
 		s.postpone(Writable, err)
@@ -286,14 +343,19 @@ func (s *Stream) noteWrite(n int, err error) {
 }
 
 func (s *Stream) noteSent(n int) {
-	if s.more != nil && n > 0 {
-		s.noteProgress(Writable)
+	if s.more == nil || n == 0 {
+		return
 	}
+	if b := s.more.backlog; b != nil {
+		b.sent += int64(n)
+	}
+	s.noteProgress(Writable)
 }
 
 // sendEnd tells the peer, unless closing is about to.
 func (s *Stream) sendEnd() (err error) {
-	if !s.closesAtOnce() {
+	atOnce := s.closesAtOnce()
+	if !atOnce {
 		err = s.transport.CloseWrite()
 	}
 	if err == nil && !s.closed {
@@ -319,9 +381,13 @@ func (s *Stream) setFlow(next flowState) {
 	if next == flowIdle && s.flow <= flowGathering {
 		return // it may still be in the loop's list
 	}
+	waited := s.awaitsRoom()
 	s.flow = next
 	s.updateDelivery()
 	s.updateInterest()
+	if !waited && s.awaitsRoom() {
+		s.beginWait(Writable)
+	}
 }
 
 // drained lets in the input that the backlog was holding back.
@@ -337,13 +403,15 @@ func (s *Stream) drained() {
 
 // failWrite gives up the output for a transport's error.
 func (s *Stream) failWrite(err error) {
-	s.failAfterInput(s.describe("write", err))
+	err = s.describe("write", err)
+	s.detachFromPipe(err)
+	s.failAfterInput(err)
 	if s.closed {
 		return
 	}
-	cause := s.more.readErr
-	s.more.closeCause = cause
+	cause := s.closeError()
 	s.reportLoss(cause)
+	s.more.lost = true
 	s.dropOutput(cause)
 	s.writing = writeFailed
 	s.setFlow(flowIdle)
@@ -377,7 +445,7 @@ func (s *Stream) newFlush(done func(error)) *flushMark {
 }
 
 func (f *flushMark) reached() (waits Events, done bool) {
-	f.drop(nil)
+	f.drop(f.err)
 	return 0, true
 }
 
@@ -392,5 +460,5 @@ func (f *flushMark) run(l *Loop) {
 	*f = flushMark{}
 	l.streams.flushes.Put(f)
 	s.owed--
-	s.invoke(funcPC(done), func() { done(err) })
+	s.complete(funcPC(done), func() { done(err) })
 }

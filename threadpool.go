@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/evloop/evloop/internal/lanes"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 const (
@@ -38,6 +39,8 @@ type PoolOptions struct {
 type Pool struct {
 	size  int
 	lanes [laneCount]*lanes.Lane
+
+	handshakes transport.Slots
 
 	mu    sync.Mutex
 	loops int

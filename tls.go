@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/evloop/evloop/internal/queue"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -16,12 +17,14 @@ import (
 // Handshakes compute off the loop, and so do config's callbacks. They are bounded by
 // [Options.MaxHandshakes] and [Options.HandshakeTimeout], and failures are logged.
 func (l *Loop) ListenTLS(network, address string, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
+	l.checkOwner("Loop.ListenTLS")
 	require(onAccept != nil, "ListenTLS", "callback")
 	return l.listenTLS(portKey{network: network, address: address}, config, onAccept)
 }
 
 // ServeTLS is [Loop.ListenTLS] for a listener that exists already, as in [Loop.Serve].
 func (l *Loop) ServeTLS(socket net.Listener, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
+	l.checkOwner("Loop.ServeTLS")
 	require(socket != nil, "ServeTLS", "listener")
 	require(onAccept != nil, "ServeTLS", "callback")
 	return l.listenTLS(portKey{socket: socket}, config, onAccept)
@@ -38,12 +41,12 @@ func (l *Loop) DialTLS(ctx context.Context, network, address string, config *tls
 	at := site{"DialTLS", funcPC(done)}
 	l.dial(ctx, at, network, address, func(s *Stream, err error) {
 		if err != nil {
-			handOver(nil, err, done)
+			l.handOver(at, nil, err, done)
 			return
 		}
 		h := &handshake{stream: s, config: config, client: true}
 		h.start(ctx, at, func(err error) {
-			l.invoke(at.pc, func() { handOver(s, err, done) })
+			l.invoke(at.pc, func() { l.handOver(at, s, err, done) })
 		})
 	})
 }
@@ -63,7 +66,7 @@ func (l *Loop) listenTLS(key portKey, config *tls.Config, onAccept func(*Stream)
 	}
 	ln, err := l.listen(key, onAccept)
 	if err == nil {
-		ln.tls, ln.handshakes = config, make(map[*Stream]struct{})
+		ln.tls = config
 	}
 	return ln, err
 }
@@ -77,10 +80,15 @@ func checkCertificate(config *tls.Config) error {
 
 // shakeHands takes an accepted stream through its handshake and on to onAccept.
 func (ln *Listener) shakeHands(s *Stream) {
-	ln.handshakes[s] = struct{}{}
-	h := &handshake{stream: s, config: ln.tls}
+	h := &handshake{stream: s, config: ln.tls, listener: ln}
+	h.place.Value = h
+	ln.handshakes.PushBack(&h.place)
 	h.start(context.Background(), site{"TLS handshake", funcPC(ln.onAccept)}, func(err error) {
-		delete(ln.handshakes, s)
+		ln.handshakes.Remove(&h.place)
+		if h.admitted {
+			ln.begun--
+			ln.admitWaiting()
+		}
 		ln.updateInterest()
 		ln.finishIfIdle()
 		if err == nil {
@@ -91,6 +99,18 @@ func (ln *Listener) shakeHands(s *Stream) {
 	})
 }
 
+// admitWaiting gives the free places to the handshakes that have waited longest.
+func (ln *Listener) admitWaiting() {
+	for ln.waiting.Len() > 0 && ln.begun < ln.loop.opts.MaxHandshakes {
+		h := ln.waiting.Pop()
+		if !h.over {
+			ln.begun++
+			h.admitted = true
+			h.startStep()
+		}
+	}
+}
+
 // A handshake is a barrier in a stream's output. Once it is reached it has the transport
 // to itself, and it ends by putting TLS around that.
 type handshake struct {
@@ -98,6 +118,11 @@ type handshake struct {
 	stream *Stream
 	config *tls.Config
 	client bool
+
+	listener *Listener // nil unless it limits this handshake
+	place    queue.Node[*handshake]
+	queued   bool // it has asked the listener for a place
+	admitted bool
 
 	ctx       context.Context
 	timeout   *Timer
@@ -124,13 +149,13 @@ func (h *handshake) start(ctx context.Context, at site, done func(error)) {
 func (h *handshake) reached() (waits Events, done bool) {
 	s := h.stream
 	l := s.loop
-	if h.computing {
+	if h.computing || h.queued && !h.admitted {
 		return 0, false
 	}
 	if h.session == nil {
 		h.session = transport.NewHandshake(h.ctx, s.carrier(), s.takeInput(), transport.HandshakeConfig{
 			TLS: h.config, Client: h.client, Local: s.LocalAddr(), Remote: s.RemoteAddr(),
-			Buffers: &l.streams.tls, Catch: catchAsError,
+			Buffers: &l.streams.tls, Slots: &l.opts.Pool.handshakes, Catch: catchAsError,
 		})
 	}
 	wait, err := h.session.Advance(l.streams.spareBuffer())
@@ -144,13 +169,18 @@ func (h *handshake) reached() (waits Events, done bool) {
 		s.restoreInput(h.session.Result(l.newNotifier(s)))
 		h.drop(nil)
 		return 0, true
+	case h.listener != nil && !h.queued:
+		h.queued = true
+		h.listener.waiting.Push(h)
+		h.listener.admitWaiting()
 	default:
-		h.compute()
+		h.startStep()
 	}
 	return 0, false
 }
 
-func (h *handshake) compute() {
+// startStep has the session compute, off the loop.
+func (h *handshake) startStep() {
 	work := func(context.Context) error {
 		h.session.Compute()
 		return nil

@@ -45,3 +45,40 @@ func TestStdinOfATerminalEndsWithControlD(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestTerminalsHangUpIsAnOrdinaryEnd(t *testing.T) {
+	for name, backlog := range map[string]int{"quiet": 0, "with output that it never took": 1 << 20} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			master, slave := openPty(t, true)
+			s, err := l.AdoptFile(master)
+			must(t, err)
+			var tr trace
+			s.OnData(eachLine(tr.add))
+			s.OnEnd(func(rest []byte) {
+				tr.add("end " + string(rest))
+				_ = s.Close()
+			})
+			put(t, s, noise()[:backlog])
+			closed := reportClose(s)
+			put(t, slave, "line\nrest")
+			must(t, slave.Close())
+			if err := closed.wait(t, l); (err != nil) != (backlog > 0) {
+				t.Errorf("OnClose got %v", err)
+			}
+			tr.want(t, "line", "end rest")
+		})
+	}
+}
+
+func TestFullTerminalDoesNotSpin(t *testing.T) {
+	l := newLoop(t, nil)
+	master, slave := openPty(t, true)
+	defer slave.Close()
+	s, err := l.AdoptFile(master)
+	must(t, err)
+	s.OnClose(func(error) {})
+	defer s.Abort()
+	put(t, s, noise()[:1<<20])
+	settle(t, l)
+}

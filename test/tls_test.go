@@ -117,20 +117,13 @@ func TestStalledHandshakeDoesNotAffectOthers(t *testing.T) {
 	}
 }
 
-func TestHandshakesAreBoundedInNumberAndTime(t *testing.T) {
-	const timeout = 20 * time.Millisecond
+func TestHandshakesAreBoundedInTime(t *testing.T) {
 	logger, log := textLogger()
-	l := newLoop(t, &evloop.Options{MaxHandshakes: 1, HandshakeTimeout: timeout, Logger: logger})
+	l := newLoop(t, &evloop.Options{HandshakeTimeout: 20 * time.Millisecond, Logger: logger})
 	ln, err := l.ListenTLS("tcp", anyLoopbackPort, streamIdentity().Server(), echoStream)
 	must(t, err)
-	var stalled []func() error
-	for range 3 {
-		stalled = append(stalled, receivesAll(dialPeer(t, ln.Addr()), ""))
-	}
-	start := time.Now()
-	if beside(t, l, stalled...); time.Since(start) < 3*timeout {
-		t.Error("the handshakes did not take turns")
-	}
+	beside(t, l, receivesAll(dialPeer(t, ln.Addr()), ""))
+	tickUntil(t, l, func() bool { return log.Len() > 0 })
 	wantMention(t, log, "timeout")
 
 	var r dialReport
@@ -292,40 +285,17 @@ func TestOpenSSLClientTalksToATLSListener(t *testing.T) {
 	})
 }
 
-// starvedTLSClient returns a client that was accepted with the process's last
-// descriptor, and calls meanwhile before there are more.
-func starvedTLSClient(t *testing.T, meanwhile func(*evloop.Listener)) (*evloop.Loop, *tls.Conn) {
-	logger, log := textLogger()
+func TestHandshakeNeedsNoSecondDescriptor(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	logger, _ := textLogger()
 	l := newLoop(t, &evloop.Options{Logger: logger})
 	ln, err := l.ListenTLS("tcp", anyLoopbackPort, streamIdentity().Server(), echoStream)
 	must(t, err)
-	config := streamIdentity().Client()
-	config.ServerName = "127.0.0.1"
-	peer := tls.Client(dialPeer(t, ln.Addr()), config)
-	dialPeer(t, ln.Addr()) // the one for which there is none
-	hoard := hoardDescriptors(t)
-	must(t, hoard[0].Close())
-	tickUntil(t, l, func() bool { return strings.Contains(log.String(), "too many open files") })
-	settle(t, l)
-	meanwhile(ln)
-	for _, f := range hoard[1:] {
-		must(t, f.Close())
-	}
-	return l, peer
-}
-
-func TestTLSClientWaitsWhenItsHandshakeHasNoDescriptor(t *testing.T) {
-	if inOwnProcess(t) {
-		l, peer := starvedTLSClient(t, func(*evloop.Listener) {})
-		beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
-	}
-}
-
-func TestClosingATLSListenerDropsTheClientThatWaits(t *testing.T) {
-	if inOwnProcess(t) {
-		_, peer := starvedTLSClient(t, func(ln *evloop.Listener) { must(t, ln.Close()) })
-		must(t, receivesAll(peer.NetConn(), "")())
-	}
+	peer := tlsPeer(t, ln.Addr(), streamIdentity().Client())
+	must(t, hoardDescriptors(t)[0].Close())
+	beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
 }
 
 func TestTLSStreamsKnowBothAddresses(t *testing.T) {

@@ -8,7 +8,10 @@ const InheritsOptions = false
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = false
 
-const tcpKeepIdle = unix.TCP_KEEPALIVE
+const (
+	tcpKeepIdle = unix.TCP_KEEPALIVE
+	fionread    = 0x4004667f
+)
 
 // Unacked returns how many bytes written to a TCP socket its peer has not acknowledged.
 func Unacked(fd int) int {

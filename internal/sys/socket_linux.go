@@ -8,7 +8,10 @@ const InheritsOptions = true
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = true
 
-const tcpKeepIdle = unix.TCP_KEEPIDLE
+const (
+	tcpKeepIdle = unix.TCP_KEEPIDLE
+	fionread    = unix.TIOCINQ
+)
 
 // Unacked returns how many bytes written to a TCP socket its peer has not acknowledged.
 func Unacked(fd int) int {

@@ -120,10 +120,10 @@ func LocalIP(fd int) netip.Addr {
 	return addrPort(sa).Addr()
 }
 
-// PeerPath returns the name that a Unix socket's peer is bound to, if any.
+// PeerPath returns the name that a Unix socket's peer is bound to, as package net gives it.
 func PeerPath(fd int) string {
 	sa, _ := getpeername(fd) // a peer that has gone has no name
-	if peer, ok := sa.(*unix.SockaddrUnix); ok && peer.Name != "@" {
+	if peer, ok := sa.(*unix.SockaddrUnix); ok {
 		return peer.Name
 	}
 	return ""

@@ -125,12 +125,16 @@ func CheckNetwork(network string) error {
 
 // duplicate returns a non-blocking descriptor for a connection or listener whose address is local.
 func duplicate(socket io.Closer, local net.Addr) (fd int, err error) {
-	raw, ok := socket.(syscall.Conn)
-	if !ok {
-		return -1, fmt.Errorf("a %T has no descriptor to take over", socket)
-	}
 	if err := CheckNetwork(local.Network()); err != nil {
 		return -1, err
+	}
+	// A wrapper may show the descriptor of what it embeds, but using that would bypass it.
+	var raw syscall.Conn
+	switch socket.(type) {
+	case *net.TCPConn, *net.UnixConn, *net.TCPListener, *net.UnixListener:
+		raw = socket.(syscall.Conn)
+	default:
+		return -1, fmt.Errorf("a %T is not one of package net's sockets", socket)
 	}
 	if fd, err = sys.Dup(raw); err != nil {
 		return -1, err

@@ -3,6 +3,7 @@ package transport
 import (
 	"io"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +25,7 @@ type blocking struct {
 	file     *sys.Blocking
 	notifier Notifier
 	inPlace  bool
-	running  sync.WaitGroup
+	finished chan struct{} // closed at the end of the latest transfer
 
 	mu     sync.Mutex
 	state  transferState
@@ -74,7 +75,7 @@ func (b *blocking) Read(scratch []byte) ([]byte, error) {
 		return nil, ErrAgain
 	}
 	b.state = transferNone
-	if b.n == 0 && b.err == nil {
+	if b.n == 0 && (b.err == nil || hungUp(b.fd, b.err)) {
 		return nil, io.EOF
 	}
 	return append(scratch[:0], b.buf[:b.n]...), b.err
@@ -99,9 +100,23 @@ func (b *blocking) Write(vec [][]byte) (int, error) {
 	return 0, ErrAgain
 }
 
+func (b *blocking) AwaitWritable(d time.Duration) {
+	b.mu.Lock()
+	running := b.state == transferRunning
+	b.mu.Unlock()
+	if running {
+		select {
+		case <-b.finished:
+		case <-time.After(d):
+		}
+	}
+}
+
 func (b *blocking) Finish() {
 	b.file.Interrupt()
-	b.running.Wait()
+	if b.finished != nil {
+		<-b.finished
+	}
 	b.inPlace = true
 }
 
@@ -120,7 +135,10 @@ func (b *blocking) Close(bool) (done bool) {
 // start needs the lock.
 func (b *blocking) start(transfer func([]byte) (int, error), news Events) {
 	b.state = transferRunning
-	b.running.Go(func() {
+	finished := make(chan struct{})
+	b.finished = finished
+	go func() {
+		defer close(finished)
 		b.n, b.err = transfer(b.buf)
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -130,7 +148,7 @@ func (b *blocking) start(transfer func([]byte) (int, error), news Events) {
 			news = Closed
 		}
 		b.notifier.Notify(news)
-	})
+	}()
 }
 
 func (b *blocking) release() {

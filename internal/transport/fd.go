@@ -2,9 +2,11 @@ package transport
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -70,8 +72,14 @@ func (f *FD) Read(scratch []byte) ([]byte, error) {
 	if n == 0 && err == nil {
 		return nil, cmp.Or(f.missedReset(), io.EOF)
 	}
+	if err != nil && hungUp(int(f.fd), err) {
+		err = io.EOF
+	}
 	return scratch[:n], err
 }
+
+// hungUp reports whether a read's error is a terminal's way to end.
+func hungUp(fd int, err error) bool { return errors.Is(err, syscall.EIO) && sys.IsDevice(fd) }
 
 // missedReset tells an end of input from a reset that some other call was told of.
 func (f *FD) missedReset() error {
@@ -94,7 +102,7 @@ func (f *FD) Write(vec [][]byte) (int, error) {
 
 func (f *FD) noteWrite(err error) {
 	f.flags |= used
-	if err != nil && !WouldBlock(err) {
+	if Failed(err) {
 		f.flags |= broken
 	}
 }
@@ -111,11 +119,15 @@ func (f *FD) CloseWrite() error {
 // Outstanding implements [Transport].
 func (f *FD) Outstanding(stage Stage) (n int) {
 	switch {
-	case f.kind != TCP:
-		return 0
-	case stage == Unsent:
-		n = sys.Unsent(int(f.fd))
+	case f.kind == TCP:
+	case stage == Unread && f.has(used):
+		return sys.Unread(int(f.fd), f.kind != Pipe)
 	default:
+		return 0
+	}
+	if stage == Unsent {
+		n = sys.Unsent(int(f.fd))
+	} else {
 		n = sys.Unacked(int(f.fd))
 	}
 	if f.has(endCounted) && n > 0 {
@@ -127,6 +139,9 @@ func (f *FD) Outstanding(stage Stage) (n int) {
 // Err implements [Transport].
 func (f *FD) Err() error {
 	if f.kind == Pipe {
+		if f.has(used) && sys.AwaitWritable(int(f.fd), 0) { // a terminal that has hung up only ever says "not now"
+			return syscall.EPIPE
+		}
 		return nil
 	}
 	if err := sys.PendingError(int(f.fd)); err != nil || f.kind != TCP {
@@ -139,6 +154,9 @@ func (f *FD) Err() error {
 	}
 	return nil
 }
+
+// AwaitWritable implements [Waiter].
+func (f *FD) AwaitWritable(d time.Duration) { sys.AwaitWritable(int(f.fd), d) }
 
 // Control implements [Transport].
 func (f *FD) Control(fn func(fd int) error) error { return fn(int(f.fd)) }

@@ -3,9 +3,11 @@ package transport
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -28,10 +30,10 @@ type Listener interface {
 
 // socketListener is a listening socket that the loop polls.
 type socketListener struct {
-	fd       int
-	addr     net.Addr
-	original net.Listener // of a Unix socket, kept because closing it removes the path
-	tuned    bool         // connections inherit their socket options
+	fd    int
+	addr  net.Addr
+	path  *socketPath // nil for TCP
+	tuned bool        // connections inherit their socket options
 
 	// With a wildcard address each connection has a local address of its own. This is
 	// the latest, which the next is likely to share.
@@ -59,22 +61,31 @@ func Listen(network, address string) (Listener, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
+	if ln.path != nil {
+		ln.path.made = true
+	}
 	return ln, nil
 }
 
 // FromListener takes over socket. On failure it is left as it was.
-func FromListener(socket net.Listener) (Listener, error) { return fromListener(socket, false) }
+func FromListener(socket net.Listener) (Listener, error) {
+	ln, err := fromListener(socket, false)
+	if err != nil {
+		return nil, err
+	}
+	return ln, nil
+}
 
-func fromListener(socket net.Listener, tuned bool) (Listener, error) {
+func fromListener(socket net.Listener, tuned bool) (*socketListener, error) {
 	fd, err := duplicate(socket, socket.Addr())
 	if err != nil {
 		return nil, err
 	}
 	ln := &socketListener{fd: fd, addr: socket.Addr(), tuned: tuned}
-	if socketKind(ln.addr) == TCP {
-		_ = socket.Close() // the socket lives on in fd
+	if original, ok := socket.(*net.UnixListener); ok {
+		ln.path = newSocketPath(original)
 	} else {
-		ln.original = socket
+		_ = socket.Close() // the socket lives on in fd
 	}
 	return ln, nil
 }
@@ -121,9 +132,40 @@ func (ln *socketListener) localAddr(ip netip.Addr, port uint16) net.Addr {
 }
 
 func (ln *socketListener) Close(bool) (done bool) {
-	_ = unix.Close(ln.fd) // a listening socket has no error to report
-	if ln.original != nil {
-		_ = ln.original.Close() // its first owner may have closed it too
+	if ln.path != nil {
+		ln.path.remove()
 	}
+	_ = unix.Close(ln.fd) // a listening socket has no error to report
 	return true
+}
+
+// socketPath is the file of a Unix listener.
+type socketPath struct {
+	original *net.UnixListener // only it knows whether the file is to be removed
+	made     bool              // by Listen, so it is
+	absolute string
+	file     fs.FileInfo // nil if there is none
+}
+
+func newSocketPath(original *net.UnixListener) *socketPath {
+	p := &socketPath{original: original}
+	p.absolute, _ = filepath.Abs(original.Addr().String()) // empty on failure, which finds no file
+	p.file, _ = os.Lstat(p.absolute)
+	return p
+}
+
+// remove spares a path that a successor has taken over.
+func (p *socketPath) remove() {
+	if p.made || !p.isAt(p.original.Addr().String()) {
+		p.original.SetUnlinkOnClose(false)
+	}
+	if p.made && p.isAt(p.absolute) {
+		_ = os.Remove(p.absolute) // as in package net, a failure is nobody's to handle
+	}
+	_ = p.original.Close() // its first owner may have closed it too
+}
+
+func (p *socketPath) isAt(name string) bool {
+	now, err := os.Lstat(name)
+	return err == nil && p.file != nil && os.SameFile(now, p.file)
 }

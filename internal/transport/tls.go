@@ -73,9 +73,9 @@ func (t *TLS) Read(scratch []byte) ([]byte, error) {
 	switch {
 	case err != nil:
 		return plain, err
-	case readErr != nil && !WouldBlock(readErr) && t.onlyEndLeft():
+	case Failed(readErr) && t.onlyEndLeft():
 		return plain, LateReset{readErr}
-	case readErr != nil && !WouldBlock(readErr):
+	case Failed(readErr):
 		return plain, readErr
 	case len(plain) == 0:
 		return nil, cmp.Or[error](readErr, ErrAgain)
@@ -168,7 +168,7 @@ func (t *TLS) push() error {
 	n, err := t.Transport.Write(t.buffers.vec[:])
 	t.buffers.vec[0] = nil
 	t.unsent = t.unsent[n:]
-	if err != nil && !WouldBlock(err) {
+	if Failed(err) {
 		t.writeErr = err
 	} else if len(t.unsent) > 0 {
 		return cmp.Or[error](err, ErrAgain)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/binary"
 	"io"
 	"net"
 	"time"
@@ -15,6 +16,7 @@ type HandshakeConfig struct {
 	Client        bool
 	Local, Remote net.Addr
 	Buffers       *TLSBuffers
+	Slots         *Slots
 	// Catch calls fn and then after, with an error if fn panicked or called Goexit.
 	Catch func(fn func(), after func(error))
 }
@@ -29,6 +31,7 @@ type Handshake struct {
 	cancel context.CancelFunc
 
 	resume, parked chan struct{} // nil until the goroutine has been started
+	hasSlot        bool
 	ended          bool
 	err            error
 }
@@ -55,20 +58,39 @@ func (h *Handshake) Advance(scratch []byte) (wait Events, err error) {
 		return Writable, err
 	case h.ended:
 		return 0, err
-	case len(t.wire.input) > 0 || h.config.Client && h.resume == nil:
+	case h.canCompute():
 		return 0, nil
 	}
 	// Also after a failed write, since the peer's alert says more than that does.
 	input, readErr := t.Transport.Read(scratch)
 	t.wire.input = append(t.wire.input, input...)
 	switch {
-	case len(input) > 0:
+	case h.canCompute():
 		return 0, nil
-	case err == nil && WouldBlock(readErr):
+	case err == nil && !Failed(readErr):
 		return Readable, readErr
 	}
 	return 0, cmp.Or(err, readErr)
 }
+
+// canCompute keeps a client that has not sent its first record from costing a goroutine.
+func (h *Handshake) canCompute() bool {
+	const header, typeHandshake = 5, 22
+	input := h.tls.wire.input
+	switch {
+	case h.Begun():
+		return len(input) > 0
+	case h.config.Client:
+		return true
+	case len(input) < header:
+		return false
+	}
+	size := header + int(binary.BigEndian.Uint16(input[3:]))
+	return input[0] != typeHandshake || len(input) >= min(size, tlsRecord)
+}
+
+// Begun reports whether Compute has been called.
+func (h *Handshake) Begun() bool { return h.resume != nil }
 
 // Compute runs the handshake until it has ended or needs more input.
 func (h *Handshake) Compute() {
@@ -112,7 +134,9 @@ func (h *Handshake) run() {
 		side = tls.Client
 	}
 	h.config.Catch(func() {
-		h.tls.conn = side(&h.tls.wire, h.config.TLS)
+		defer h.giveSlot()
+		h.takeSlot()
+		h.tls.conn = side(&h.tls.wire, h.adapt(h.config.TLS))
 		h.err = h.tls.conn.HandshakeContext(h.ctx)
 	}, func(panicked error) {
 		h.err, h.ended = cmp.Or(panicked, h.err), true
@@ -123,8 +147,10 @@ func (h *Handshake) run() {
 // awaitInput parks the goroutine until the next Compute.
 func (h *Handshake) awaitInput() error {
 	if h.ctx.Err() == nil {
+		h.giveSlot()
 		h.parked <- struct{}{}
 		<-h.resume
+		h.takeSlot()
 	}
 	return h.ctx.Err()
 }

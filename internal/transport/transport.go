@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"syscall"
+	"time"
 )
 
 // A Transport moves the bytes of one stream. Errors from the system are bare errno values.
@@ -45,6 +46,12 @@ type Finisher interface {
 	Finish()
 }
 
+// A Waiter is a transport for which the loop itself can wait.
+type Waiter interface {
+	// AwaitWritable blocks for up to d, or until Write may make progress.
+	AwaitWritable(d time.Duration)
+}
+
 // Kind says what a transport's peer can expect.
 type Kind uint8
 
@@ -70,6 +77,9 @@ const ErrAgain = syscall.EAGAIN
 
 // WouldBlock reports whether err only means "not now". See also OutOfBuffers.
 func WouldBlock(err error) bool { return err == ErrAgain || OutOfBuffers(err) } //nolint:errorlint // bare
+
+// Failed reports whether err is more than "not now".
+func Failed(err error) bool { return err != nil && !WouldBlock(err) }
 
 // OutOfBuffers reports whether the kernel is short of memory. No event announces the end of that.
 func OutOfBuffers(err error) bool { return err != nil && errors.Is(err, syscall.ENOBUFS) }
