@@ -294,7 +294,11 @@ func TestHandshakeNeedsNoSecondDescriptor(t *testing.T) {
 	ln, err := l.ListenTLS("tcp", anyLoopbackPort, streamIdentity().Server(), echoStream)
 	must(t, err)
 	peer := tlsPeer(t, ln.Addr(), streamIdentity().Client())
-	must(t, hoardDescriptors(t)[0].Close())
+	hoard := hoardDescriptors(t)
+	must(t, hoard[0].Close())
+	for _, f := range hoard[1:] {
+		defer f.Close()
+	}
 	beside(t, l, sendsAndEnds(peer, []byte("hi")), receivesAll(peer, "hi"))
 }
 

@@ -52,6 +52,14 @@ type Waiter interface {
 	AwaitWritable(d time.Duration)
 }
 
+// A Detacher is a transport that can turn into an ordinary connection.
+type Detacher interface {
+	// Detach stands in for Close. It returns the connection, and the input that was
+	// read from it and not yet returned by Read. After ErrAgain, call it again once the
+	// transport is readable.
+	Detach() (conn net.Conn, input []byte, err error)
+}
+
 // Kind says what a transport's peer can expect.
 type Kind uint8
 
