@@ -23,8 +23,42 @@ func (r *round) startSomething() {
 		[]func(){r.startTimer, r.startJob, r.startTask}[r.rng.IntN(3)]()
 	}
 	if r.children < 3 && r.rng.IntN(10) == 0 {
-		r.startChild()
+		childActivities[r.rng.IntN(len(childActivities))](r)
 	}
+	if r.rng.IntN(100) == 0 {
+		r.stall()
+	}
+}
+
+var childActivities = []func(*round){(*round).startChild}
+
+// stall blocks the loop for longer than the idle timeout of a stream whose input is
+// waiting. The delay is the loop's, so the stream must get that input.
+func (r *round) stall() {
+	reading, writing, err := os.Pipe()
+	if err != nil {
+		r.check("Pipe", err)
+		return
+	}
+	defer writing.Close()
+	s, err := r.loop.AdoptFile(reading)
+	if err != nil {
+		r.checkUnlessInjected("AdoptFile", errors.Join(err, reading.Close()))
+		return
+	}
+	timeout, pay := time.Millisecond+upTo(r.rng, 10*time.Millisecond), r.owe("a stalled stream's OnClose")
+	s.SetIdleTimeout(timeout)
+	s.OnData(func(p []byte) int {
+		_ = s.Close()
+		return len(p)
+	})
+	s.OnClose(func(err error) {
+		pay()
+		r.checkUnlessCut(context.Background(), "a stream whose input waited during a stall", err)
+	})
+	_, err = writing.WriteString("in time")
+	r.check("Write", err)
+	time.Sleep(2 * timeout)
 }
 
 // startTimer's timer must fire, be stopped or be closed with the loop, and only one of those.
@@ -123,9 +157,7 @@ func (r *round) startTask() {
 func (r *round) startChild() {
 	p, err := r.loop.Spawn(exec.Command("cat"), evloop.PipeStdin|evloop.PipeStdout)
 	if err != nil {
-		if !errors.Is(err, syscall.EMFILE) || !fault.Enabled {
-			r.check("Spawn", err)
-		}
+		r.checkUnlessInjected("Spawn", err)
 		return
 	}
 	r.children++
@@ -135,10 +167,7 @@ func (r *round) startChild() {
 	_, _ = p.Stdin.Write(left) // a failure shows in the output
 	_ = p.Stdin.Close()
 	p.Stdout.OnData(func(got []byte) int {
-		var ok bool
-		if left, ok = bytes.CutPrefix(left, got); !ok {
-			r.failf("a child's output is wrong")
-		}
+		r.checkEcho("a child", &left, got)
 		return len(got)
 	})
 	killed := r.rng.IntN(4) == 0
@@ -158,6 +187,22 @@ func (r *round) startChild() {
 			r.failf("a child succeeded with %d bytes of output missing", len(left))
 		}
 	})
+}
+
+// checkEcho takes got from the front of what is left to come back.
+func (r *round) checkEcho(from string, left *[]byte, got []byte) {
+	rest, ok := bytes.CutPrefix(*left, got)
+	if !ok {
+		r.failf("%s's output is wrong", from)
+	}
+	*left = rest
+}
+
+// checkUnlessInjected is check for a call that opens a descriptor.
+func (r *round) checkUnlessInjected(what string, err error) {
+	if !fault.Enabled || !errors.Is(err, syscall.EMFILE) {
+		r.check(what, err)
+	}
 }
 
 // startDatagrams keeps bursts going between two sockets. A burst fits the kernel's

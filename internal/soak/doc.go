@@ -1,10 +1,11 @@
 // Package soak holds the tests that put the whole library under load.
 //
-// TestSoak runs one loop after another. Each serves prompt, slow, silent and resetting
-// peers over TCP, TLS and Unix sockets, beside datagrams, timers, jobs, tasks, child
-// processes, posts and cancellations. At a random moment it is left to run out of work,
-// shut down or closed. Every byte must be accounted for, every callback must come
-// once, and memory, goroutines and descriptors must end where they began.
+// TestSoak runs one loop after another. Each serves prompt, slow, silent, half-closing
+// and resetting peers over TCP, TLS and Unix sockets, beside datagrams, timers, jobs,
+// tasks, child processes, terminals (on Linux), posts, cancellations and stalls, while
+// other loops hand a listening socket on. At a random moment it is left to run out of
+// work, shut down or closed. Every byte must be accounted for, every callback must
+// come once, and memory, goroutines and descriptors must end where they began.
 //
 //	go test ./internal/soak
 //	go test ./internal/soak -v -timeout 15m -duration 10m -conns 5000 -seed 7

@@ -88,6 +88,8 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 		rng := fork(rng)
 		others.Go(func() { r.bePoster(rng, how) })
 	}
+	handOverRNG := fork(rng)
+	others.Go(func() { r.handOverUntilOver(handOverRNG) })
 	others.Go(func() {
 		r.connected.Wait()
 		time.Sleep(length)

@@ -113,7 +113,9 @@ func (s *session) begin(c *conversation) {
 	}
 	if !c.service.echoes {
 		s.stream.OnData(s.take)
-		s.stream.OnEnd(func([]byte) {})
+		if s.rng.IntN(2) == 0 { // the peer half-closes at once, which must not cut the reply either way
+			s.stream.OnEnd(func([]byte) {})
+		}
 	}
 	c.service.serve(s)
 }
