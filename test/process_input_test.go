@@ -1,9 +1,11 @@
 package test_test
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -64,6 +66,28 @@ func TestChildsOwnFailureOutranksItsCutInput(t *testing.T) {
 	}
 }
 
+func TestCloseTimeoutSparesABusyChild(t *testing.T) {
+	const size = 1 << 20
+	for _, via := range []string{"0", "3"} {
+		t.Run("descriptor "+via, func(t *testing.T) {
+			l := newLoop(t, &evloop.Options{CloseTimeout: time.Millisecond})
+			p, err := l.Fork(shell("sleep 0.1; wc -c <&"+via), evloop.PipeStdin|evloop.PipeStdout)
+			must(t, err)
+			out, result := outputOf(p.Stdout), closeErrorOf(p)
+			if via == "0" {
+				put(t, p.Stdin, make([]byte, size))
+				must(t, p.Stdin.Close())
+			} else {
+				must(t, errors.Join(p.IPC.Send(strings.Repeat("x", size-len("''\n"))), p.IPC.Close()))
+			}
+			run(t, l)
+			if must(t, *result); strings.TrimSpace(out.String()) != "1048576" {
+				t.Errorf("the child counted %q", out)
+			}
+		})
+	}
+}
+
 func TestInputReachesAGrandchildAfterTheChildHasExited(t *testing.T) {
 	input := make([]byte, 1<<20)
 	for name, pipes := range map[string]evloop.Pipes{"stream": evloop.PipeStdin, "reader": 0} {
@@ -108,6 +132,33 @@ func TestReadersOwnBrokenPipeIsAnError(t *testing.T) {
 	cmd := exec.Command("cat")
 	cmd.Stdin = iotest.ErrReader(syscall.EPIPE)
 	wantErr(t, reportClose(spawn(t, l, cmd, 0)).wait(t, l), syscall.EPIPE)
+}
+
+func TestChildThatClosesItsInputStillAnswers(t *testing.T) {
+	eachTransport(t, func(t *testing.T, connect transport) {
+		l := newLoop(t, nil)
+		s, peer := connect(t, l)
+		gate, open, err := os.Pipe()
+		must(t, err)
+		defer gate.Close()
+		cmd := shell("read first; exec <&-; echo enough; read x <&3; echo got $first")
+		cmd.ExtraFiles = []*os.File{gate}
+		p := spawn(t, l, cmd, evloop.PipeStdin|evloop.PipeStdout)
+		s.PipeTo(t.Context(), p.Stdin, func(_ int64, err error) {
+			wantErr(t, err, syscall.EPIPE)
+			must(t, open.Close())
+		})
+		p.Stdout.PipeTo(t.Context(), s, func(_ int64, err error) { must(t, err) })
+		closed := reportClose(p)
+		beside(t, l, func() error {
+			replies := bufio.NewReader(peer)
+			_, first := io.WriteString(peer, "one\n")
+			_, second := replies.ReadString('\n')
+			_, third := io.WriteString(peer, "two\n")
+			return errors.Join(first, second, third, receivesAll(replies, "got one\n")())
+		})
+		must(t, closed.wait(t, l))
+	})
 }
 
 func TestPipelineEndsWhenItsLastCommandStopsReading(t *testing.T) {
