@@ -101,14 +101,16 @@ type immediateQueue struct {
 // setImmediate. Immediates run in the order queued; one queued by another waits
 // for the next tick.
 func (l *Loop) Immediate(fn func()) *Immediate {
-	l.checkOwner("Immediate")
-	require(fn != nil, "Immediate", "callback")
-	im := &Immediate{loop: l}
-	if l.isOpen() {
-		im.fn = fn
-		im.count(+1)
-		l.immediates.Push(im)
+	if !l.isOwner() { // as in queueBetween, this spares a call
+		l.checkOthers("Immediate")
 	}
+	require(fn != nil, "Immediate", "callback")
+	if !l.isOpen() {
+		return &Immediate{loop: l}
+	}
+	im := &Immediate{loop: l, fn: fn}
+	l.countImmediates(+1)
+	l.immediates.Push(im)
 	return im
 }
 
@@ -149,9 +151,13 @@ func (im *Immediate) keepsAlive() bool { return im.fn != nil && !im.unref }
 // count adds n to the loop's counts, if im is one that they include.
 func (im *Immediate) count(n int) {
 	if im.keepsAlive() {
-		im.loop.referents += n
-		im.loop.immediates.referenced += n
+		im.loop.countImmediates(n)
 	}
+}
+
+func (l *Loop) countImmediates(n int) {
+	l.referents += n
+	l.immediates.referenced += n
 }
 
 func (l *Loop) runImmediates() {

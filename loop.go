@@ -41,7 +41,6 @@ type Loop struct {
 	pending              mailbox.Mailbox[pendingItem]
 	idle, prepare, check hookList
 	descriptors          descriptorTable
-	poller               poller
 	immediates           immediateQueue
 	closing              closeQueue
 	timers               timerHeap
@@ -61,6 +60,8 @@ type Loop struct {
 	observer  *observer // nil unless the options ask for one
 
 	features
+
+	poller poller // last, since its buffer of events is larger than all the rest
 }
 
 // blockingWait lets other goroutines end a wait that blocks the loop's.
