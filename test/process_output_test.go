@@ -98,3 +98,47 @@ func TestCloseGivesUpOnACommandsWriterThatIsStuck(t *testing.T) {
 	must(t, l.Close())
 	wantErr(t, *result, evloop.ErrClosed)
 }
+
+func TestOutputThatEndedUnreadWaitsForEachKindOfReader(t *testing.T) {
+	for name, read := range map[string]func(l *evloop.Loop, s *evloop.Stream, got *bytes.Buffer){
+		"OnEnd": func(_ *evloop.Loop, s *evloop.Stream, got *bytes.Buffer) {
+			s.OnEnd(func(rest []byte) { got.Write(rest) })
+		},
+		"PipeTo": func(l *evloop.Loop, s *evloop.Stream, got *bytes.Buffer) {
+			cat := shell("cat")
+			cat.Stdout = got
+			s.PipeTo(t.Context(), spawn(t, l, cat, evloop.PipeStdin).Stdin, func(_ int64, err error) { must(t, err) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			p := spawn(t, l, shell("echo kept; exec >&-; sleep 0.05"), evloop.PipeStdout)
+			var got bytes.Buffer
+			p.OnExit(func(*os.ProcessState) { read(l, p.Stdout, &got) })
+			result := closeErrorOf(p)
+			run(t, l)
+			if must(t, *result); got.String() != "kept\n" {
+				t.Errorf("got %q", &got)
+			}
+		})
+	}
+}
+
+func TestOutputResumedWithoutAReaderLetsTheProcessClose(t *testing.T) {
+	l := newLoop(t, nil)
+	p := spawn(t, l, shell("echo unread"), evloop.PipeStdout)
+	p.Stdout.Pause()
+	p.OnExit(func(*os.ProcessState) { l.Immediate(p.Stdout.Resume) })
+	out := closeErrorOf(p.Stdout)
+	must(t, reportClose(p).wait(t, l))
+	wantErr(t, *out, io.ErrUnexpectedEOF)
+}
+
+func TestLoopsInputLimitDropsUnreadOutputAndSparesTheChild(t *testing.T) {
+	l := newLoop(t, &evloop.Options{MaxInput: 200_000, MaxLoopInput: 200_000})
+	p := spawn(t, l, shell("head -c 190000 /dev/zero && sleep 0.02 && head -c 900000 /dev/zero >&2"), evloop.PipeStdout|evloop.PipeStderr)
+	out := closeErrorOf(p.Stdout)
+	closeErrorOf(p.Stderr)
+	must(t, reportClose(p).wait(t, l))
+	wantErr(t, *out, evloop.ErrBufferFull)
+}
