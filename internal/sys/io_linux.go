@@ -1,4 +1,4 @@
-//go:build !kqueuemodel && !race
+//go:build !kqueuemodel && !race && !portable
 
 package sys
 

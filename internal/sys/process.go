@@ -1,3 +1,5 @@
+//go:build (linux || darwin) && !portable
+
 package sys
 
 import (

@@ -1,3 +1,5 @@
+//go:build (linux || darwin) && !portable
+
 // Package sys is the system calls behind streams, UDP and processes, with the differences
 // between Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
 // EINTR, and the calls that move bytes return bare errno values.

@@ -1,3 +1,5 @@
+//go:build !portable
+
 package transport
 
 import "github.com/evloop/evloop/internal/sys"

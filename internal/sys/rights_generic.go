@@ -1,4 +1,4 @@
-//go:build darwin || kqueuemodel || race
+//go:build (darwin || (linux && (kqueuemodel || race))) && !portable
 
 package sys
 
