@@ -2,8 +2,10 @@ package evloop
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
 
 	"github.com/evloop/evloop/internal/backoff"
@@ -117,7 +119,38 @@ func (ln *Listener) SetMaxConns(n int) {
 	ln.updateInterest()
 }
 
-// Close stops listening, and removes a Unix socket's path. See [Handle].
+// File returns a duplicate of the listening socket, which the caller must close. Unlike
+// package net's, it is safe to put in cmd.ExtraFiles: starting the child leaves the socket
+// non-blocking. The child passes it to [net.FileListener], and then to [Loop.Serve] or
+// [Loop.ServeTLS]. Clients are not refused for as long as any duplicate is open.
+//
+// The error matches [errors.ErrUnsupported] if the listener is a wrapper, or if the system
+// cannot pass sockets.
+func (ln *Listener) File() (*os.File, error) {
+	ln.loop.checkOwner("Listener.File")
+	socket := ln.socket
+	if source, shared := socket.(*portSource); shared {
+		socket = source.port.acceptor.socket
+	}
+	sharer, ok := socket.(transport.Sharer)
+	switch {
+	case ln.stopped:
+		return nil, ErrClosed
+	case !ok:
+		return nil, fmt.Errorf("evloop: Listener.File: %w", errors.ErrUnsupported)
+	}
+	file, err := sharer.File()
+	switch {
+	case errors.Is(err, net.ErrClosed): // the group is shutting down
+		return nil, ErrClosed
+	case err != nil:
+		return nil, fmt.Errorf("evloop: Listener.File: %w", err)
+	}
+	return file, nil
+}
+
+// Close stops listening. It removes a Unix socket's path, unless a duplicate from
+// [Listener.File] is still open, in any process. See [Handle].
 func (ln *Listener) Close() error {
 	ln.loop.checkOwner("Listener.Close")
 	if ln.stopped {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +35,9 @@ type socketListener struct {
 	addr  net.Addr
 	path  *socketPath // nil for TCP
 	tuned bool        // connections inherit their socket options
+
+	mu     sync.Mutex // between File and Close
+	closed bool
 
 	// With a wildcard address each connection has a local address of its own. This is
 	// the latest, which the next is likely to share.
@@ -131,11 +135,28 @@ func (ln *socketListener) localAddr(ip netip.Addr, port uint16) net.Addr {
 	return ln.lastLocal
 }
 
+// File implements [Sharer].
+func (ln *socketListener) File() (*os.File, error) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if ln.closed {
+		return nil, net.ErrClosed
+	}
+	file, err := shareDescriptor(uintptr(ln.fd), ln.addr)
+	if err == nil && ln.path != nil {
+		ln.path.shared = true
+	}
+	return file, err
+}
+
 func (ln *socketListener) Close(bool) (done bool) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.closed = true
+	_ = unix.Close(ln.fd) // a listening socket has no error to report
 	if ln.path != nil {
 		ln.path.remove()
 	}
-	_ = unix.Close(ln.fd) // a listening socket has no error to report
 	return true
 }
 
@@ -143,6 +164,7 @@ func (ln *socketListener) Close(bool) (done bool) {
 type socketPath struct {
 	original *net.UnixListener // only it knows whether the file is to be removed
 	made     bool              // by Listen, so it is
+	shared   bool              // another process may have the socket
 	absolute string
 	file     fs.FileInfo // nil if there is none
 }
@@ -154,8 +176,13 @@ func newSocketPath(original *net.UnixListener) *socketPath {
 	return p
 }
 
-// remove spares a path that a successor has taken over.
+// remove spares a path that a successor has taken over, with this socket or with another.
 func (p *socketPath) remove() {
+	if p.shared {
+		p.original.SetUnlinkOnClose(false)
+		_ = p.original.Close() // so that only other holders of the socket count
+		p.made = p.made && isAbandoned(p.absolute)
+	}
 	if p.made || !p.isAt(p.original.Addr().String()) {
 		p.original.SetUnlinkOnClose(false)
 	}

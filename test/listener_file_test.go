@@ -1,0 +1,107 @@
+//go:build unix
+
+package test_test
+
+import (
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testcert"
+)
+
+func saysAndCloses(text string) func(*evloop.Stream) {
+	return func(s *evloop.Stream) {
+		_, _ = io.WriteString(s, text)
+		s.Close()
+	}
+}
+
+// succeed closes ln, and checks that a client who came in between reaches a successor on file.
+func succeed(t *testing.T, file *os.File, addr net.Addr, closeOld func()) {
+	t.Helper()
+	child := exec.Command("true")
+	child.ExtraFiles = []*os.File{file}
+	must(t, child.Run())
+	if flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK == 0 {
+		t.Errorf("after starting a child the flags are %#x, %v", flags, err)
+	}
+	closeOld()
+	peer := dialPeer(t, addr)
+	socket, err := net.FileListener(file)
+	must(t, err)
+	must(t, file.Close())
+	l := newLoop(t, nil)
+	_, err = l.Serve(socket, saysAndCloses("new"))
+	must(t, err)
+	beside(t, l, receivesAll(peer, "new"))
+	must(t, l.Close())
+}
+
+func TestListenerFileOutlivesTheListener(t *testing.T) {
+	server := testcert.New("localhost").Server()
+	for name, listen := range map[string]func(*testing.T, *evloop.Loop) (*evloop.Listener, error){
+		"tcp": func(_ *testing.T, l *evloop.Loop) (*evloop.Listener, error) {
+			return l.Listen("tcp", "127.0.0.1:0", saysAndCloses("old"))
+		},
+		"tls": func(_ *testing.T, l *evloop.Loop) (*evloop.Listener, error) {
+			return l.ListenTLS("tcp", "127.0.0.1:0", server, saysAndCloses("old"))
+		},
+		"unix": func(t *testing.T, l *evloop.Loop) (*evloop.Listener, error) {
+			return l.Listen("unix", unixSocketPath(t), saysAndCloses("old"))
+		},
+		"served unix": func(t *testing.T, l *evloop.Loop) (*evloop.Listener, error) {
+			socket, err := net.Listen("unix", unixSocketPath(t))
+			must(t, err)
+			return l.Serve(socket, saysAndCloses("old"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ln, err := listen(t, newLoop(t, nil))
+			must(t, err)
+			file, err := ln.File()
+			must(t, err)
+			succeed(t, file, ln.Addr(), func() { must(t, ln.Close()) })
+			_, err = ln.File()
+			wantErr(t, err, evloop.ErrClosed)
+		})
+	}
+}
+
+func TestListenerFileOfAGroupsPort(t *testing.T) {
+	checkLeaks(t)
+	g, err := evloop.NewGroup(&evloop.GroupOptions{Loops: 2})
+	must(t, err)
+	var file *os.File
+	var addr net.Addr
+	must(t, g.Start(func(l *evloop.Loop, id int) error {
+		ln, err := l.Listen("tcp", "127.0.0.1:0", saysAndCloses("old"))
+		if err == nil && id == 1 {
+			addr = ln.Addr()
+			file, err = ln.File()
+		}
+		return err
+	}))
+	succeed(t, file, addr, func() {
+		g.Shutdown(patience)
+		must(t, g.Wait())
+	})
+}
+
+func TestPathIsRemovedWhenNoSuccessorHasTheSocket(t *testing.T) {
+	path := unixSocketPath(t)
+	ln, err := newLoop(t, nil).Listen("unix", path, saysAndCloses("old"))
+	must(t, err)
+	file, err := ln.File()
+	must(t, err)
+	must(t, file.Close())
+	must(t, ln.Close())
+	_, err = os.Lstat(path)
+	wantErr(t, err, fs.ErrNotExist)
+}
