@@ -1,6 +1,9 @@
 package evloop
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -27,6 +30,11 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 	c.FD.MarkUsed() // Close must also protect what was written to conn
 	s := l.newStream(c, nil)
 	s.keep(buffered)
+	s.keep(c.Input)
+	if t, ok := c.Other.(*transport.TLS); ok {
+		t.Share(&l.streams.tls)
+		s.readAhead() // no event announces the records that crypto/tls is holding
+	}
 	return s, nil
 }
 
@@ -88,4 +96,77 @@ func (l *Loop) newPipeStream(fd int, direction Events) *Stream {
 func (l *Loop) newUnixStream(fd int) *Stream {
 	t := transport.NewRights(fd)
 	return l.newStream(transport.Connection{FD: t.FD, Other: t}, nil).bePatient(false)
+}
+
+// Detach turns the stream into an ordinary connection, for a library that blocks or
+// starts goroutines. Any goroutine can use it, and [Loop.Adopt] takes it back. It has the
+// method CloseWrite and, with TLS, ConnectionState.
+//
+// What was written leaves first, as after Close, and further writes fail. The connection
+// reads first what OnData has left, also if it is called from there. Then done gets it,
+// and the stream closes with nil. With a nil done, Detach is Close.
+//
+// A stream that is not a connection, or is being piped, gives an error and is left as it
+// was. Any later failure, or the end of ctx, aborts it.
+func (s *Stream) Detach(ctx context.Context, done func(net.Conn, error)) {
+	l := s.loop
+	if err := cmp.Or(l.checkStart(ctx, "Detach"), s.checkDetach()); err != nil {
+		failRequest(l, done, err)
+		return
+	}
+	if done == nil {
+		s.closeWith(nil)
+		return
+	}
+	d := &detachMark{stream: s, done: done}
+	l.requests.begin(d, site{"Detach", funcPC(done)})
+	l.watch(ctx, &d.request)
+	s.beginDetach(d)
+}
+
+func (s *Stream) checkDetach() error {
+	err := s.checkHandOver()
+	switch {
+	case err != nil:
+	case s.isPipeDestination():
+		err = errors.New("PipeTo is writing to the stream")
+	case !transport.CanDetach(s.carrier()):
+		err = fmt.Errorf("the stream has no connection to give: %w", errors.ErrUnsupported)
+	default:
+		return nil
+	}
+	return fmt.Errorf("evloop: Detach: %w", err)
+}
+
+// detachMark is a Detach, and the last thing in its stream's output.
+type detachMark struct {
+	request
+	stream *Stream
+	done   func(net.Conn, error)
+	conn   net.Conn
+}
+
+func (d *detachMark) reached() (waits Events, done bool) {
+	if d.stream.isDelivering() {
+		return 0, false
+	}
+	var err error
+	d.conn, err = d.stream.finishDetach() // which drops the mark, unless it has to wait
+	if transport.WouldBlock(err) {
+		return Readable, false
+	}
+	return 0, false
+}
+
+func (d *detachMark) cancel(cause error) { d.stream.reset(cause) }
+
+func (d *detachMark) drop(cause error) {
+	l := d.stream.loop
+	l.requests.end(&d.request)
+	d.stream.later(func() {
+		if d.conn != nil {
+			cause = nil
+		}
+		l.invoke(d.site.pc, func() { d.done(d.conn, cause) })
+	})
 }

@@ -51,7 +51,8 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		case err != nil:
 			connected(nil, err)
 		default:
-			connected(l.newStream(c, nil), nil)
+			host, _, _ := net.SplitHostPort(address) // empty for a path
+			connected(l.newStream(c, &origin{host: host, local: c.Local, remote: c.Remote}), nil)
 		}
 	})
 }

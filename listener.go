@@ -241,7 +241,7 @@ func (ln *Listener) ready(Events) {
 		case err == nil:
 			ln.backoff = 0
 			ln.take(c)
-		case err == transport.ErrAgain: //nolint:errorlint // bare
+		case errors.Is(err, transport.ErrAgain):
 			return
 		default:
 			ln.backOff(err)

@@ -52,6 +52,7 @@ type Stream struct {
 // An origin is where a connection came from. Accepted TCP streams share theirs.
 type origin struct {
 	listener      *Listener // nil unless it was accepted
+	host          string    // as it was dialled
 	local, remote net.Addr  // remote is nil if the descriptor has it
 }
 
@@ -137,6 +138,9 @@ func (l *Loop) newStream(c transport.Connection, from *origin) *Stream {
 	return s
 }
 
+// Loop returns the loop that the stream is on. Any goroutine may call it.
+func (s *Stream) Loop() *Loop { return s.loop }
+
 // LocalAddr returns this end's address, also after closing. It is nil for a pipe.
 func (s *Stream) LocalAddr() net.Addr {
 	if s.origin == nil {
@@ -195,6 +199,17 @@ func (s *Stream) tellObservers(event streamEvent) {
 			o.streamChanged(s, event)
 		}
 	}
+}
+
+// serverName returns the name that the peer's certificate must have, by default.
+func (s *Stream) serverName() string {
+	if s.origin != nil && s.origin.host != "" {
+		return s.origin.host
+	}
+	if remote, ok := s.RemoteAddr().(*net.TCPAddr); ok {
+		return remote.IP.String()
+	}
+	return ""
 }
 
 // carrier returns the transport as it is now.

@@ -38,6 +38,21 @@ type backlog struct {
 	peerReads bool  // it took some between the last two
 }
 
+// SetMaxBacklog replaces [Options.MaxBacklog] for this stream, from its next Write on.
+// Its high water is at most half of that. Zero or less means the loop's limit again.
+func (s *Stream) SetMaxBacklog(n int) {
+	s.loop.checkOwner("Stream.SetMaxBacklog")
+	if s.closed || n <= 0 && s.more == nil {
+		return
+	}
+	s.flushNow() // what is only gathered must not count as above the new high water
+	held := s.aboveHighWater()
+	s.extras().maxBacklog = max(n, 0)
+	if held && !s.aboveHighWater() {
+		s.drained()
+	}
+}
+
 func (s *Stream) backlog() *backlog {
 	x := s.extras()
 	if x.backlog == nil {

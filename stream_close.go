@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"time"
 
@@ -14,6 +15,7 @@ type lifeState uint8
 
 const (
 	lifeOpen      lifeState = iota
+	lifeDetaching           // Detach was called: output is delivered and input kept
 	lifeClosing             // Close was called: output is delivered and input discarded
 	lifeDelivered           // there is nothing left to wait for
 	lifeClosed              // the transport has been released
@@ -234,7 +236,7 @@ func (s *Stream) checkLinger() {
 
 // lateError returns a reset that came after the peer's end, when no read is left to report it.
 func (s *Stream) lateError() error {
-	if s.reading == readOpen {
+	if s.reading == readOpen || s.reading == readSuspended {
 		return nil
 	}
 	return s.transport.Err()
@@ -400,6 +402,33 @@ func (s *Stream) release(cause error, reset bool) {
 func (s *Stream) endpointClosed() {
 	s.owed--
 	s.more.backlog.delivery.stop()
+}
+
+// beginDetach makes m the last of the output, and keeps the input for it.
+func (s *Stream) beginDetach(m mark) {
+	s.life = lifeDetaching
+	s.suspendInput()
+	s.updateActive()
+	s.queueLast(m)
+	if !s.closed {
+		s.keepLingering()
+	}
+}
+
+// finishDetach releases the stream, and returns its transport as a connection. With
+// ErrAgain, it must be called again once the stream is readable.
+func (s *Stream) finishDetach() (net.Conn, error) {
+	s.stopWatching() // only a transport without a descriptor makes its caller wait
+	conn, input, err := s.transport.(transport.Detacher).Detach()
+	if err != nil {
+		if !transport.WouldBlock(err) {
+			s.finishRelease(err)
+		}
+		return nil, err
+	}
+	conn = transport.Detached(conn, append(s.takeInput(), input...), s.LocalAddr(), s.RemoteAddr())
+	s.finishRelease(nil)
+	return conn, nil
 }
 
 func (s *Stream) stopWatching() {

@@ -68,7 +68,11 @@ func (s *Stream) SendFile(ctx context.Context, f *File, off, n int64, done func(
 	f.use()
 	l.requests.begin(m, site{"SendFile", funcPC(done)})
 	l.watch(ctx, &m.request)
+	if !s.inReply() {
+		s.beginReply()
+	}
 	s.queueBarrier(m)
+	s.startProbing()
 }
 
 // filesQueued counts the barriers other than one that has suspended the input.

@@ -364,7 +364,7 @@ func (s *Stream) offer(input []byte) {
 	defer func() { // also when a tick's panic leaves the run
 		s.delivering = false
 		switch {
-		case s.life != lifeOpen:
+		case s.life > lifeDetaching:
 			blocks.Free(kept)
 			return
 		case kept != nil:
@@ -379,6 +379,9 @@ func (s *Stream) offer(input []byte) {
 			s.scheduleRedelivery()
 		} else if len(rest) > 0 {
 			s.limitInput()
+		}
+		if s.reading == readSuspended {
+			s.send(nil) // the mark has been waiting to learn what is left
 		}
 	}()
 	for consumed := 1; consumed > 0 && len(rest) > 0 && s.wantsInput(); {
@@ -449,6 +452,7 @@ func (s *Stream) readKept(p []byte) int {
 	if s.in == nil {
 		return 0
 	}
+	s.more.staleOffers = 0
 	b := s.detachInput()
 	n := copy(p, b.Bytes())
 	s.keepInFront(s.loop.streams.blocks.Consume(b, n))
@@ -456,6 +460,22 @@ func (s *Stream) readKept(p []byte) int {
 }
 
 func (s *Stream) dropInput() { s.loop.streams.blocks.Free(s.detachInput()) }
+
+// checkHandOver returns why the transport cannot be given to a mark, or nil.
+func (s *Stream) checkHandOver() error {
+	switch {
+	case s.life != lifeOpen || !s.isWritable():
+		return ErrClosed
+	case s.reading == readSuspended:
+		return errors.New("a handshake is under way")
+	case s.more != nil && s.more.source != nil:
+		return errors.New("PipeTo is reading the stream")
+	}
+	return nil
+}
+
+// isDelivering reports whether OnData has yet to say how much it has consumed.
+func (s *Stream) isDelivering() bool { return s.delivering }
 
 // suspendInput keeps input from the application until restoreInput.
 func (s *Stream) suspendInput() { s.reading = readSuspended }
@@ -473,7 +493,8 @@ func (s *Stream) restoreInput(t transport.Transport, input []byte, err error) {
 		s.keep(input)
 	}
 	s.noteRead(len(input), err)
-	s.resumeInput()
+	s.beginWait(Readable)
+	s.scheduleRedelivery() // also with no input, so that none overtakes what is in the pending queue
 }
 
 func (s *Stream) deliverEnd() {

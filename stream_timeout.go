@@ -25,6 +25,22 @@ func (s *Stream) SetIdleTimeout(d time.Duration) {
 	s.setTimeout(d, func(t *timeouts) (*time.Duration, *instant) { return &t.idle, &t.idleSince })
 }
 
+// SetReadTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has waited d
+// for input. Time in which it wants none does not count: while it is paused or held
+// back, or after the peer's end. Zero or less switches that off.
+func (s *Stream) SetReadTimeout(d time.Duration) {
+	s.loop.checkOwner("Stream.SetReadTimeout")
+	s.setTimeout(d, func(t *timeouts) (*time.Duration, *instant) { return &t.read, &t.readSince })
+}
+
+// SetWriteTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has had a
+// backlog for d, and at most a quarter more, of which the peer has taken nothing.
+// Zero or less switches that off.
+func (s *Stream) SetWriteTimeout(d time.Duration) {
+	s.loop.checkOwner("Stream.SetWriteTimeout")
+	s.setTimeout(d, func(t *timeouts) (*time.Duration, *instant) { return &t.write, &t.writeSince })
+}
+
 func (s *Stream) setTimeout(d time.Duration, which func(*timeouts) (limit *time.Duration, since *instant)) {
 	if s.closed || d <= 0 && !s.hasTimeouts() {
 		return
@@ -86,6 +102,9 @@ func (s *Stream) beginWait(direction Events) {
 	if limit > 0 {
 		*since = s.loop.clock.now()
 		s.armTimeouts(*since)
+	}
+	if limit > 0 && direction == Writable {
+		t.unread = s.transport.Outstanding(transport.Unread)
 	}
 }
 

@@ -191,14 +191,17 @@ func (s *Stream) dequeue(n int) {
 
 // queueBarrier holds later output back until m is done.
 func (s *Stream) queueBarrier(m mark) {
-	if !s.inReply() {
-		s.beginReply()
-	}
+	s.extras()
 	s.out.AddBarrier(m)
 	if s.flow <= flowGathering {
 		s.send(nil)
 	}
-	s.startProbing()
+}
+
+// queueLast is queueBarrier for a mark that takes the place of the end.
+func (s *Stream) queueLast(m mark) {
+	s.writing = writeEnding
+	s.queueBarrier(m)
 }
 
 func (s *Stream) queueEnd() {

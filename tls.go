@@ -33,22 +33,34 @@ func (l *Loop) ServeTLS(socket net.Listener, config *tls.Config, onAccept func(*
 // DialTLS is [Loop.Dial] for TLS: done gets the stream after the handshake. A nil
 // config means the defaults, and the server's name defaults to address's host.
 func (l *Loop) DialTLS(ctx context.Context, network, address string, config *tls.Config, done func(*Stream, error)) {
-	config = cmp.Or(config, new(tls.Config))
-	if host, _, err := net.SplitHostPort(address); err == nil && config.ServerName == "" {
-		config = config.Clone()
-		config.ServerName = host
-	}
 	at := site{"DialTLS", funcPC(done)}
 	l.dial(ctx, at, network, address, func(s *Stream, err error) {
 		if err != nil {
 			l.handOver(at, nil, err, done)
 			return
 		}
-		h := &handshake{stream: s, config: config, client: true}
+		h := &handshake{stream: s, config: s.clientConfig(config), client: true}
 		h.start(ctx, at, func(err error) {
 			l.invoke(at.pc, func() { l.handOver(at, s, err, done) })
 		})
 	})
+}
+
+// StartTLS begins TLS on a stream that is in use, as the server. Then done gets the result.
+//
+// What was written leaves first, in the clear; later writes wait, and are encrypted. What
+// OnData has left goes to the handshake, also if it is called from there, so no byte that
+// arrived in the clear is delivered afterwards. The stream keeps its callbacks, and has
+// no input before done. A failure, [Options.HandshakeTimeout] or the end of ctx aborts it.
+func (s *Stream) StartTLS(ctx context.Context, config *tls.Config, done func(error)) {
+	s.startTLS(ctx, site{"StartTLS", funcPC(done)}, &handshake{config: config}, checkCertificate(config), done)
+}
+
+// StartTLSClient is [Stream.StartTLS] as the client. A nil config means the defaults, and
+// the server's name defaults to the host that was dialled, or else the peer's IP address.
+func (s *Stream) StartTLSClient(ctx context.Context, config *tls.Config, done func(error)) {
+	h := &handshake{config: s.clientConfig(config), client: true}
+	s.startTLS(ctx, site{"StartTLSClient", funcPC(done)}, h, nil, done)
 }
 
 // ConnectionState returns the details of a TLS stream's handshake, also after
@@ -58,6 +70,40 @@ func (s *Stream) ConnectionState() (state tls.ConnectionState, ok bool) {
 		return t.State(), true
 	}
 	return state, false
+}
+
+func (s *Stream) clientConfig(config *tls.Config) *tls.Config {
+	config = cmp.Or(config, new(tls.Config))
+	if config.ServerName == "" {
+		config = config.Clone()
+		config.ServerName = s.serverName()
+	}
+	return config
+}
+
+func (s *Stream) startTLS(ctx context.Context, at site, h *handshake, configErr error, done func(error)) {
+	report := func(err error) {
+		if done == nil {
+			s.logIfUnheard(at.kind, err)
+			return
+		}
+		s.complete(at.pc, func() { done(err) })
+	}
+	err := cmp.Or(s.loop.checkStart(ctx, at.kind), configErr)
+	if stateErr := s.checkHandOver(); stateErr != nil {
+		err = fmt.Errorf("evloop: %s: %w", at.kind, stateErr)
+	}
+	if err == nil {
+		h.stream, h.midStream = s, true
+		h.start(ctx, at, report)
+		return
+	}
+	if s.loop.allowWork() {
+		s.later(func() { report(err) })
+	}
+	if s.isWritable() { // what is written next must not leave in the clear
+		s.reset(err)
+	}
 }
 
 func (l *Loop) listenTLS(key portKey, config *tls.Config, onAccept func(*Stream)) (*Listener, error) {
@@ -115,9 +161,10 @@ func (ln *Listener) admitWaiting() {
 // to itself, and it ends by putting TLS around that.
 type handshake struct {
 	request
-	stream *Stream
-	config *tls.Config
-	client bool
+	stream    *Stream
+	config    *tls.Config
+	client    bool
+	midStream bool // the application has the stream already
 
 	listener *Listener // nil unless it limits this handshake
 	place    queue.Node[*handshake]
@@ -149,7 +196,7 @@ func (h *handshake) start(ctx context.Context, at site, done func(error)) {
 func (h *handshake) reached() (waits Events, done bool) {
 	s := h.stream
 	l := s.loop
-	if h.computing || h.queued && !h.admitted {
+	if h.computing || s.isDelivering() || h.queued && !h.admitted {
 		return 0, false
 	}
 	if h.session == nil {
@@ -166,8 +213,9 @@ func (h *handshake) reached() (waits Events, done bool) {
 	case err != nil:
 		h.fail(s.describe("read", err))
 	case h.session.Done():
-		s.restoreInput(h.session.Result(l.newNotifier(s)))
+		secured, input, err := h.session.Result(l.newNotifier(s))
 		h.drop(nil)
+		s.restoreInput(secured, input, err)
 		return 0, true
 	case h.listener != nil && !h.queued:
 		h.queued = true
@@ -201,10 +249,15 @@ func (h *handshake) startStep() {
 
 func (h *handshake) cancel(cause error) { h.fail(cause) }
 
-// fail closes the stream without a reset, which could overtake the alert.
+// fail spares a new connection the reset, which could overtake the alert.
 func (h *handshake) fail(err error) {
-	if !h.over {
-		h.stream.release(fmt.Errorf("TLS handshake with %v: %w", h.stream.RemoteAddr(), err), false)
+	err = fmt.Errorf("TLS handshake with %v: %w", h.stream.RemoteAddr(), err)
+	switch {
+	case h.over:
+	case h.midStream:
+		h.stream.reset(err)
+	default:
+		h.stream.release(err, false)
 	}
 }
 
@@ -231,8 +284,8 @@ func (h *handshake) finish() {
 		if h.err == nil && !l.isOpen() {
 			s.abort(ErrClosed)
 		}
-		if h.err == nil && s.isReleased() {
-			h.err = s.closeError()
+		if h.err == nil && s.isReleased() && !h.midStream {
+			h.err = s.closedError()
 		}
 		h.done(h.err)
 	}))

@@ -22,6 +22,7 @@ func sendOne(t *testing.T, s *evloop.Stream, done func(error)) {
 func socketProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error)) {
 	type end = func(error)
 	ctx, identity := t.Context(), testcert.New("server")
+	detached, _ := fileDestination(t, l, "tcp")
 	flushed, _ := fileDestination(t, l, "tcp")
 	closed, closedPeer := fileDestination(t, l, "tcp")
 	source, sourcePeer := fileDestination(t, l, "tcp")
@@ -92,6 +93,23 @@ func socketProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error)
 		},
 		"ListenTLS": func(done end) { dialTLS(listenTLS(done), ignore) },
 		"DialTLS":   func(done end) { dialTLS(listenTLS(ignore), done) },
+		"Stream.StartTLS": func(done end) {
+			ln, err := l.Listen("tcp", anyLoopbackPort, func(s *evloop.Stream) { s.StartTLS(ctx, identity.Server(), done) })
+			must(t, err)
+			dialTLS(ln.Addr(), ignore)
+		},
+		"Stream.StartTLSClient": func(done end) {
+			l.Dial(ctx, "tcp", listenTLS(ignore).String(), func(s *evloop.Stream, err error) {
+				must(t, err)
+				s.StartTLSClient(ctx, identity.Client(), done)
+			})
+		},
+		"Stream.Detach": func(done end) {
+			detached.Detach(ctx, func(conn net.Conn, err error) {
+				must(t, err)
+				done(conn.Close())
+			})
+		},
 		"ServeTLS": func(done end) {
 			ln, err := l.ServeTLS(socket(), identity.Server(), greet(done))
 			must(t, err)

@@ -19,6 +19,9 @@ type Probe func(fd int) error
 
 // FromConn takes over conn, from any goroutine. On failure conn is left as it was.
 func FromConn(conn net.Conn) (Connection, error) {
+	if c, ok := conn.(adoptable); ok {
+		return c.adopt()
+	}
 	local := conn.LocalAddr()
 	fd, err := duplicate(conn, local)
 	if err != nil {

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
@@ -176,6 +178,14 @@ func (f *FD) Return() {
 	if f.has(closeOnReturn) {
 		f.Close(false)
 	}
+}
+
+// Detach implements [Detacher]. The descriptor is closed even if it fails.
+func (f *FD) Detach() (conn net.Conn, input []byte, err error) {
+	file := os.NewFile(uintptr(f.fd), "socket")
+	defer file.Close()
+	conn, err = net.FileConn(file)
+	return conn, nil, err
 }
 
 // Close implements [Transport].

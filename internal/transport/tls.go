@@ -38,9 +38,10 @@ type TLSBuffers struct {
 type TLS struct {
 	Transport // beneath
 	conn      *tls.Conn
-	wire      wire
+	wire      *wire
 	buffers   *TLSBuffers
 	notifier  Notifier
+	adopted   bool // so the transport beneath is new
 
 	unsent    []byte // ciphertext that the transport beneath has not taken
 	uncounted int    // the plaintext in it
@@ -51,8 +52,16 @@ type TLS struct {
 // State returns the details of the handshake.
 func (t *TLS) State() tls.ConnectionState { return t.conn.ConnectionState() }
 
-// Start leaves out the transport beneath, which carried the handshake.
-func (t *TLS) Start(n Notifier) { t.notifier = n }
+// Start leaves out a transport beneath that carried the handshake.
+func (t *TLS) Start(n Notifier) {
+	t.notifier = n
+	if t.adopted {
+		t.Transport.Start(n)
+	}
+}
+
+// Share replaces the transport's scratch space with that of a loop.
+func (t *TLS) Share(buffers *TLSBuffers) { t.buffers = buffers }
 
 // Want also sees to the records that crypto/tls sends by itself, for which no Write may come.
 func (t *TLS) Want(events Events) Events {
@@ -85,6 +94,9 @@ func (t *TLS) Read(scratch []byte) ([]byte, error) {
 
 // decrypt appends the plaintext of all the records that input completes.
 func (t *TLS) decrypt(plain, input []byte) (_ []byte, err error) {
+	if len(t.wire.input) > 0 { // it came before the transport was handed over
+		input = append(t.wire.input, input...)
+	}
 	t.wire.input, t.wire.output = input, t.unsent
 	for err == nil {
 		plain = slices.Grow(plain, 1)

@@ -39,8 +39,11 @@ type Handshake struct {
 // NewHandshake prepares a handshake over t. Input is what has been read from t already.
 func NewHandshake(ctx context.Context, t Transport, input []byte, config HandshakeConfig) *Handshake {
 	h := &Handshake{config: config, tls: &TLS{Transport: t, buffers: config.Buffers}}
+	if _, nested := t.(*TLS); nested {
+		h.tls.buffers = new(TLSBuffers) // both layers use theirs at once
+	}
 	h.ctx, h.cancel = context.WithCancel(ctx)
-	h.tls.wire = wire{local: config.Local, remote: config.Remote, input: append([]byte(nil), input...), await: h.awaitInput}
+	h.tls.wire = &wire{local: config.Local, remote: config.Remote, input: append([]byte(nil), input...), await: h.awaitInput}
 	return h
 }
 
@@ -113,7 +116,7 @@ func (h *Handshake) Result(n Notifier) (t *TLS, input []byte, err error) {
 	t = h.tls
 	t.wire.await = nil
 	t.Start(n)
-	input, err = t.decrypt(nil, t.wire.input)
+	input, err = t.decrypt(nil, nil)
 	return t, input, err
 }
 
@@ -136,7 +139,7 @@ func (h *Handshake) run() {
 	h.config.Catch(func() {
 		defer h.giveSlot()
 		h.takeSlot()
-		h.tls.conn = side(&h.tls.wire, h.adapt(h.config.TLS))
+		h.tls.conn = side(h.tls.wire, h.adapt(h.config.TLS))
 		h.err = h.tls.conn.HandshakeContext(h.ctx)
 	}, func(panicked error) {
 		h.err, h.ended = cmp.Or(panicked, h.err), true
@@ -158,8 +161,9 @@ func (h *Handshake) awaitInput() error {
 // wire is what a tls.Conn takes for its connection: two buffers.
 type wire struct {
 	input, output []byte
-	ended         bool         // no input is to follow
-	await         func() error // during the handshake, waits for input
+	ended         bool          // no input is to follow
+	await         func() error  // during the handshake, waits for input
+	direct        io.ReadWriter // once detached, what follows input and stands for output
 	local, remote net.Addr
 }
 
@@ -176,6 +180,8 @@ func (starvedError) Temporary() bool { return true }
 func (w *wire) Read(p []byte) (int, error) {
 	for len(w.input) == 0 {
 		switch {
+		case w.direct != nil:
+			return w.direct.Read(p)
 		case w.ended:
 			return 0, io.EOF
 		case w.await == nil:
@@ -191,6 +197,9 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) Write(p []byte) (int, error) {
+	if w.direct != nil {
+		return w.direct.Write(p)
+	}
 	w.output = append(w.output, p...)
 	return len(p), nil
 }

@@ -101,6 +101,8 @@ type Connection struct {
 	Other Transport
 	// Remote is nil if FD has it. Both are nil for a pipe.
 	Local, Remote net.Addr
+	// Input has been read from it already.
+	Input []byte
 	// Lacks has the directions that it was not opened for.
 	Lacks Events
 }
