@@ -4,10 +4,13 @@ module github.com/evloop/evloop/examples/extra
 go 1.26.0
 
 require (
+	github.com/coder/websocket v1.8.15
 	github.com/dop251/goja v0.0.0-20261118204651-8dfece3d1e1d
 	github.com/fsnotify/fsnotify v1.10.1
+	github.com/gorilla/websocket v1.5.3
 	github.com/prometheus/client_golang v1.25.0
 	github.com/evloop/evloop v0.0.0
+	golang.org/x/net v0.59.0
 	golang.org/x/sys v0.50.0
 )
 

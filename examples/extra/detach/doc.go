@@ -1,0 +1,2 @@
+// Package detach tests that other libraries work on what Stream.Detach returns.
+package detach
