@@ -97,6 +97,7 @@ func New(opts *Options) (*Loop, error) {
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
 	l.callbacks.guarded = l.opts.OnPanic != nil
 	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: l.poller.wake})
+	l.requests.contexts.Init(l.opts.VirtualTime, l.postCancellation)
 	l.observe()
 	if err := l.poller.open(); err != nil {
 		return nil, fmt.Errorf("evloop: %w", err)
@@ -310,7 +311,7 @@ func (l *Loop) alive() bool {
 }
 
 // ownsWork reports whether a handle or a request keeps the loop alive.
-func (l *Loop) ownsWork() bool { return l.referents > 0 || l.requests.n > 0 }
+func (l *Loop) ownsWork() bool { return l.referents > 0 || l.requests.Len() > 0 }
 
 // expectsWork reports whether there is anything to sleep for.
 func (l *Loop) expectsWork() bool { return l.ownsWork() || l.pending.Held() }
@@ -322,7 +323,7 @@ func (l *Loop) busy() bool {
 
 // hasUnfinishedWork reports whether there is a request, or a callback that is ready to run.
 func (l *Loop) hasUnfinishedWork() bool {
-	return l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() || l.immediates.referenced > 0
+	return l.requests.Len() > 0 || l.pending.Waiting() || l.closing.waiting() || l.immediates.referenced > 0
 }
 
 // workSites describes the referenced immediates and the requests.
@@ -332,7 +333,7 @@ func (l *Loop) workSites() (sites []site) {
 			sites = append(sites, site{"immediate", funcPC(im.fn)})
 		}
 	}
-	for owner := range l.requests.all() {
+	for owner := range l.requests.All() {
 		sites = append(sites, owner.asRequest().site)
 	}
 	return sites
@@ -344,7 +345,7 @@ func (l *Loop) logger() *slog.Logger { return cmp.Or(l.opts.Logger, slog.Default
 func (l *Loop) publish() mailbox.Counts {
 	c := &l.counts
 	c.publishAt = c.ticks + 1 + uint64(c.sampler.Skip())
-	return mailbox.Counts{Ticks: c.ticks, Events: c.events, Requests: l.requests.n, Immediates: l.immediates.Len()}
+	return mailbox.Counts{Ticks: c.ticks, Events: c.events, Requests: l.requests.Len(), Immediates: l.immediates.Len()}
 }
 
 func (l *Loop) countTick() {

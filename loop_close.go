@@ -85,7 +85,7 @@ func (l *Loop) runToEnd() {
 	l.runPending(math.MaxInt) // the first may only have finished a pass that was cut short
 	l.flush()
 	l.abortAll()
-	for l.requests.n > 0 || l.pending.Waiting() || l.closing.waiting() {
+	for l.requests.Len() > 0 || l.pending.Waiting() || l.closing.waiting() {
 		l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
 		l.runPending(math.MaxInt)
 		l.runClosing()
@@ -93,7 +93,7 @@ func (l *Loop) runToEnd() {
 	}
 	l.flush()
 	l.immediates.dropAll()
-	l.requests.releaseIdleGroup()
+	l.requests.contexts.Close()
 }
 
 // outstanding counts what Close may have to call back.
@@ -102,7 +102,7 @@ func (l *Loop) outstanding() int {
 	for range l.resources() {
 		n++
 	}
-	return n + l.requests.n + len(l.closing.next) +
+	return n + l.requests.Len() + len(l.closing.next) +
 		l.callbacks.ticks.Len() + l.callbacks.microtasks.Len()
 }
 
@@ -120,7 +120,7 @@ func (l *Loop) allowWork() bool {
 func (l *Loop) abortAll() {
 	l.finishing = true
 	l.abortHandles()
-	l.requests.cancelAll(ErrClosed)
+	l.cancelRequests(ErrClosed)
 }
 
 func (l *Loop) abortHandles() {

@@ -122,4 +122,7 @@ func (l *Loop) openFeatures() {
 }
 
 // closeFeatures follows the last callback of Close.
-func (l *Loop) closeFeatures() { l.opts.Pool.detach() }
+func (l *Loop) closeFeatures() {
+	l.tasks.coroutines.Empty()
+	l.opts.Pool.detach()
+}

@@ -1,22 +1,21 @@
 package evloop
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"iter"
 	"slices"
+	"time"
 
+	"github.com/evloop/evloop/internal/cancellation"
 	"github.com/evloop/evloop/internal/queue"
 )
 
 // A request is unfinished work that keeps the loop alive. It is embedded in its
 // owner, which calls begin, optionally watch, and end, all on the loop.
 type request struct {
-	node  queue.Node[requestOwner]
-	group *requestGroup
-	site  site
-	seq   uint64 // its place in the order begun
+	node         queue.Node[requestOwner] // with a value while it is in flight
+	subscription cancellation.Subscription
+	site         site
 }
 
 type requestOwner interface {
@@ -29,7 +28,12 @@ type requestOwner interface {
 func (r *request) asRequest() *request { return r }
 
 // inFlight reports whether the request has begun and not ended.
-func (r *request) inFlight() bool { return r.group != nil }
+func (r *request) inFlight() bool { return r.node.Value != nil }
+
+// watchedRequest is a request as its context's subscriber.
+type watchedRequest request
+
+func (r *watchedRequest) Cancel(err error) { r.node.Value.cancel(err) }
 
 // A keepAlive is a request with no result. It keeps the loop alive, and Loop.Close
 // waiting, while its handle has something left to finish. Cancelling it aborts the handle.
@@ -55,21 +59,50 @@ func (k *keepAlive) stop() {
 	}
 }
 
-// requestGroup holds the requests that one context cancels, so that a context
-// shared by many is watched once.
-type requestGroup struct {
-	queue.List[requestOwner]
-	ctx     context.Context
-	unwatch func() bool
+// requestSet is a loop's unfinished requests, and what can cancel them.
+type requestSet struct {
+	queue.List[requestOwner] // in the order begun
+	contexts                 cancellation.Watcher
+	timeouts                 queue.List[*timeout]
 }
 
-// requestSet is a loop's unfinished requests.
-type requestSet struct {
-	n         int
-	begun     uint64
-	unwatched requestGroup
-	groups    map[<-chan struct{}]*requestGroup
-	idle      *requestGroup // the last group to empty, kept because its context tends to come again
+// WithTimeout is [context.WithTimeout] on the loop's clock, which may be virtual. Once d has
+// passed the context's error is [context.DeadlineExceeded], and the loop cancels the requests
+// and tasks that have it, or a context derived from it, in the same tick.
+//
+// The timeout does not keep the loop alive, and passes only while the loop runs. [Loop.Close]
+// cancels the context. Any goroutine may use the context and call cancel.
+func (l *Loop) WithTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	require(ctx != nil, "WithTimeout", "context")
+	l.checkOwner("WithTimeout")
+	t := &timeout{loop: l}
+	t.ctx.Init(&l.requests.contexts, ctx, l.Now().Add(d))
+	switch {
+	case !l.isOpen() || ctx.Err() != nil:
+		t.ctx.End()
+	case d <= 0:
+		t.expire()
+	default:
+		t.start(ctx, d)
+	}
+	return &t.ctx, t.release
+}
+
+// OnCancel calls fn on the loop with ctx.Err() once ctx has ended, as a microtask, unless stop
+// is called first. It is how a wait written by hand for [Await] hears that its task was
+// cancelled. It does not keep the loop alive. Stop, which is for the loop too, reports
+// whether it prevented the call; until then ctx holds on to fn.
+func (l *Loop) OnCancel(ctx context.Context, fn func(error)) (stop func() bool) {
+	require(ctx != nil, "OnCancel", "context")
+	require(fn != nil, "OnCancel", "callback")
+	l.checkOwner("OnCancel")
+	c := &cancelCallback{loop: l, fn: fn}
+	if err := ctx.Err(); err != nil {
+		c.Cancel(err)
+	} else if !l.isClosed() {
+		l.requests.contexts.Subscribe(ctx, &c.subscription, c)
+	}
+	return c.stop
 }
 
 // checkStart returns why a request, started by the function called where, must not
@@ -119,128 +152,134 @@ func withoutResult(done func(error)) func(struct{}, error) {
 
 func (s *requestSet) begin(owner requestOwner, at site) {
 	r := owner.asRequest()
-	s.begun++
-	r.node.Value, r.site, r.seq = owner, at, s.begun
-	r.group = &s.unwatched
-	r.group.PushBack(&r.node)
-	s.n++
+	r.node.Value, r.site = owner, at
+	s.PushBack(&r.node)
 }
 
 func (s *requestSet) end(r *request) {
-	s.leaveGroup(r)
-	s.n--
+	r.subscription.Stop()
+	s.Remove(&r.node)
+	r.node.Value = nil
 }
 
 // watch makes the end of ctx cancel r, which has begun.
 func (l *Loop) watch(ctx context.Context, r *request) {
-	done := ctx.Done()
-	if done == nil {
-		return
-	}
-	s := &l.requests
-	g := s.groups[done]
-	if g == nil {
-		g = &requestGroup{ctx: ctx}
-		var news pendingItem = g
-		if l.clock.isVirtual { // it only causes a tick, so that its timing decides nothing
-			news = step(func() {})
-		}
-		g.unwatch = context.AfterFunc(ctx, func() { l.postUnlessClosing(news) })
-		if s.groups == nil {
-			s.groups = make(map[<-chan struct{}]*requestGroup)
-		}
-		s.groups[done] = g
-	}
-	if g == s.idle {
-		s.idle = nil
-	}
-	s.move(r, g)
+	l.requests.contexts.Subscribe(ctx, &r.subscription, (*watchedRequest)(r))
+}
+
+// postCancellation brings to the loop, from any goroutine, the news that a context has ended.
+func (l *Loop) postCancellation(cancel func()) {
+	l.postUnlessClosing(step(func() {
+		cancel()
+		l.drain()
+	}))
 }
 
 // noticeCancellations cancels the requests whose contexts have ended, and reports
 // whether there were any. Package context tells of that from another goroutine, and
 // a loop on virtual time must act on it at the same point in every run.
 func (l *Loop) noticeCancellations() bool {
-	var ended []*requestGroup
-	for _, g := range l.requests.groups {
-		if g.Len() > 0 && g.ctx.Err() != nil {
-			ended = append(ended, g)
-		}
+	noticed := l.requests.contexts.Poll()
+	if noticed {
+		l.drainSoon()
 	}
-	first := func(g *requestGroup) uint64 { return g.Front().Value.asRequest().seq }
-	slices.SortFunc(ended, func(a, b *requestGroup) int { return cmp.Compare(first(a), first(b)) })
-	for _, g := range ended {
-		g.run(l)
-	}
-	return len(ended) > 0
+	return noticed
 }
 
-// run cancels the group's requests, now that its context has ended.
-func (g *requestGroup) run(l *Loop) {
+// drainSoon is for code outside a callback that may have queued microtasks.
+func (l *Loop) drainSoon() {
+	if l.callbacks.queued {
+		l.enqueue(step(l.drain))
+	}
+}
+
+// cancelRequests cancels the requests and the timeouts. The newest goes first: a slot that
+// a cancelled job gives up must not start one that was queued behind it.
+func (l *Loop) cancelRequests(cause error) {
 	s := &l.requests
-	for g.Len() > 0 {
-		owner := g.Front().Value
-		s.move(owner.asRequest(), &s.unwatched)
-		owner.cancel(g.ctx.Err())
-	}
-	if g == s.idle {
-		s.releaseIdleGroup()
-	}
-}
-
-func (s *requestSet) move(r *request, to *requestGroup) {
-	s.leaveGroup(r)
-	r.group = to
-	to.PushBack(&r.node)
-}
-
-func (s *requestSet) leaveGroup(r *request) {
-	g := r.group
-	g.Remove(&r.node)
-	r.group = nil
-	if g.Len() == 0 && g != &s.unwatched {
-		s.releaseIdleGroup()
-		s.idle = g
-	}
-}
-
-func (s *requestSet) releaseIdleGroup() {
-	if g := s.idle; g != nil {
-		g.unwatch()
-		delete(s.groups, g.ctx.Done())
-		s.idle = nil
-	}
-}
-
-// all yields the unfinished requests. They must not change meanwhile.
-func (s *requestSet) all() iter.Seq[requestOwner] {
-	return func(yield func(requestOwner) bool) {
-		each := func(g *requestGroup) bool {
-			for owner := range g.All() {
-				if !yield(owner) {
-					return false
-				}
-			}
-			return true
-		}
-		if !each(&s.unwatched) {
-			return
-		}
-		for _, g := range s.groups {
-			if !each(g) {
-				return
-			}
-		}
-	}
-}
-
-// cancelAll cancels the requests, newest first: a slot that a cancelled job gives
-// up must not start one that was queued behind it.
-func (s *requestSet) cancelAll(cause error) {
-	newestFirst := func(a, b requestOwner) int { return cmp.Compare(b.asRequest().seq, a.asRequest().seq) }
-	for _, owner := range slices.SortedFunc(s.all(), newestFirst) {
-		if owner.asRequest().inFlight() {
+	for _, owner := range slices.Backward(slices.Collect(s.All())) {
+		if r := owner.asRequest(); r.inFlight() {
+			r.subscription.Stop()
 			owner.cancel(cause)
 		}
 	}
+	for s.timeouts.Len() > 0 {
+		s.timeouts.Front().Value.end()
+	}
+	l.drainSoon()
+}
+
+// timeout ends a context of WithTimeout.
+type timeout struct {
+	ctx    cancellation.Timeout
+	loop   *Loop
+	timer  *Timer // nil unless it is running
+	parent cancellation.Subscription
+	place  queue.Node[*timeout]
+}
+
+// Cancel hears that the parent has ended.
+func (t *timeout) Cancel(error) { t.end() }
+
+func (t *timeout) start(parent context.Context, d time.Duration) {
+	s := &t.loop.requests
+	t.place.Value = t
+	s.timeouts.PushBack(&t.place)
+	s.contexts.Subscribe(parent, &t.parent, t)
+	t.timer = t.loop.newInternalTimer(internalTimer, t.expire)
+	t.timer.Reset(d)
+}
+
+func (t *timeout) expire() {
+	t.ctx.Expire()
+	t.end()
+}
+
+// release is the context's CancelFunc.
+func (t *timeout) release() {
+	if t.loop.onLoop() {
+		t.end()
+	} else if t.ctx.Err() == nil { // otherwise the loop knows, or is being told
+		t.ctx.Cancel()
+		t.loop.postCancellation(t.end)
+	}
+}
+
+func (t *timeout) end() {
+	if t.timer != nil {
+		t.timer.Stop()
+		t.timer = nil
+		t.parent.Stop()
+		t.loop.requests.timeouts.Remove(&t.place)
+	}
+	t.ctx.End()
+}
+
+// cancelCallback is a call of OnCancel.
+type cancelCallback struct {
+	subscription cancellation.Subscription
+	loop         *Loop
+	fn           func(error) // nil once it has been called or stopped
+}
+
+// Cancel hears that the context has ended.
+func (c *cancelCallback) Cancel(err error) {
+	allowed := c.loop.allowWork()
+	if !allowed {
+		return
+	}
+	c.loop.queueContinuation(funcPC(c.fn), func() {
+		if fn := c.fn; fn != nil {
+			c.fn = nil
+			fn(err)
+		}
+	})
+}
+
+func (c *cancelCallback) stop() bool {
+	c.loop.checkOwner("OnCancel's stop")
+	c.subscription.Stop()
+	prevented := c.fn != nil
+	c.fn = nil
+	return prevented
 }

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/evloop/evloop/internal/cancellation"
 	"github.com/evloop/evloop/internal/lanes"
 	"github.com/evloop/evloop/internal/transport"
 )
@@ -294,7 +296,7 @@ func (j *job) Perform() {
 		if panicked != nil {
 			j.err = panicked
 		}
-		j.ctx.end()
+		j.ctx.End()
 	})
 }
 
@@ -307,7 +309,7 @@ func (j *job) cancel(cause error) {
 		j.err = cause
 		j.Report()
 	} else {
-		j.ctx.end()
+		j.ctx.End()
 	}
 }
 
@@ -325,54 +327,10 @@ func (j *job) run(l *Loop) {
 	body.callDone(l, j.site.pc, err)
 }
 
-// jobContext is context.WithCancel, put off until work asks for Done, because most
-// jobs never do and it would be most of their cost.
-type jobContext struct {
-	context.Context
-	ended   atomic.Bool
-	derived atomic.Pointer[derivedContext]
-}
-
-type derivedContext struct {
-	context.Context
-	cancel context.CancelFunc
-}
+// jobContext is the context that a job's work gets.
+type jobContext struct{ cancellation.Lazy }
 
 func (c *jobContext) workContext() *jobContext { return c }
 
-func (c *jobContext) Done() <-chan struct{} { return c.derive().Done() }
-
-func (c *jobContext) Err() error { return c.current().Err() }
-
-func (c *jobContext) Value(key any) any { return c.current().Value(key) }
-
-// current returns the cheapest context that gives the right answers.
-func (c *jobContext) current() context.Context {
-	if c.ended.Load() || c.derived.Load() != nil {
-		return c.derive()
-	}
-	return c.Context
-}
-
-func (c *jobContext) derive() context.Context {
-	d := c.derived.Load()
-	if d == nil {
-		d = new(derivedContext)
-		d.Context, d.cancel = context.WithCancel(c.Context)
-		if !c.derived.CompareAndSwap(nil, d) {
-			d.cancel()
-			d = c.derived.Load()
-		}
-	}
-	if c.ended.Load() {
-		d.cancel()
-	}
-	return d.Context
-}
-
-func (c *jobContext) end() {
-	c.ended.Store(true)
-	if d := c.derived.Load(); d != nil {
-		d.cancel()
-	}
-}
+// Deadline leaves out those in virtual time, since work follows the real clock.
+func (c *jobContext) Deadline() (time.Time, bool) { return cancellation.RealDeadline(c.Context) }

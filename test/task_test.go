@@ -326,7 +326,7 @@ func TestGoexitInATaskEndsTheRunAsInACallback(t *testing.T) {
 }
 
 func TestMisusedTaskPanicsWithTheReason(t *testing.T) {
-	l, other := newLoop(t, nil), newLoop(t, nil)
+	other, l := newLoop(t, nil), newLoop(t, nil)
 	foreign := other.Async(t.Context(), sleepForAnHour, nil)
 	task := startTask(t, l, nil, func(task *evloop.Task) error {
 		wantMention(t, panicOf(func() { _ = task.Wait(task) }), "other tasks")

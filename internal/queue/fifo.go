@@ -1,5 +1,5 @@
-// Package queue holds the two containers that the loop's queues are made of.
-// Neither is safe for concurrent use.
+// Package queue holds the containers that the loop's queues are made of.
+// None is safe for concurrent use.
 package queue
 
 import (
