@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -62,6 +63,8 @@ type Loop struct {
 	features
 
 	poller poller // last, since its buffer of events is larger than all the rest
+
+	locals map[reflect.Type]any // a *T under each T; see Local
 }
 
 // blockingWait lets other goroutines end a wait that blocks the loop's.
@@ -174,6 +177,23 @@ func (l *Loop) Stop() {
 	l.stopped.Store(true)
 	l.blocking.interrupt()
 	l.pending.Wake()
+}
+
+// Local returns l's own variable of type T, which is zero at first. With an unexported
+// type, a package keeps state for each loop, such as buffers or one timer for all its
+// connections, without a global table.
+func Local[T any](l *Loop) *T {
+	l.checkOwner("Local")
+	key := reflect.TypeFor[T]()
+	v, ok := l.locals[key].(*T)
+	if !ok {
+		if l.locals == nil {
+			l.locals = make(map[reflect.Type]any)
+		}
+		v = new(T)
+		l.locals[key] = v
+	}
+	return v
 }
 
 // enter claims the loop for a run.

@@ -75,6 +75,16 @@ func (s *Stream) Buffered() int {
 	return s.out.Len()
 }
 
+// Undelivered returns the backlog plus the bytes that the kernel still holds for the
+// peer, where the system tells. It falls as a slow peer reads, long before the backlog does.
+func (s *Stream) Undelivered() int {
+	s.loop.checkOwner("Stream.Undelivered")
+	if s.closed {
+		return 0
+	}
+	return s.out.Len() + s.transport.Outstanding(transport.Unread)
+}
+
 // Flush calls done once everything written so far has reached the kernel, or with
 // the reason why it never will, which includes a Write that was refused. A producer
 // writes a chunk and goes on from done.

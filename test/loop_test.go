@@ -257,3 +257,16 @@ func TestLoopThatNeverSleepsSharesItsOnlyProcessor(t *testing.T) {
 		t.Errorf("the quickest job took %d ticks", fewest)
 	}
 }
+
+func TestLocalIsOneVariableForEachLoopAndType(t *testing.T) {
+	type count int
+	type other int
+	a, b := newLoop(t, nil), newLoop(t, nil)
+	*evloop.Local[count](a) = 7
+	if got := *evloop.Local[count](a); got != 7 {
+		t.Errorf("the variable holds %d, want 7", got)
+	}
+	if *evloop.Local[other](a) != 0 || *evloop.Local[count](b) != 0 {
+		t.Error("another type or loop shares the variable")
+	}
+}

@@ -203,3 +203,21 @@ func TestGatheredBytesDoNotCountAgainstTheLimits(t *testing.T) {
 	}
 	beside(t, l, receives(peer, noise()[:600]))
 }
+
+func TestUndeliveredFallsAsThePeerReads(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	data := make([]byte, 16<<20)
+	put(t, s, data)
+	if got := s.Undelivered(); got == 0 || got < s.Buffered() || got > len(data) {
+		t.Errorf("%d bytes are undelivered, with a backlog of %d", got, s.Buffered())
+	}
+	must(t, s.CloseWrite())
+	beside(t, l, receivesAll(peer, data))
+	put(t, peer, "its acknowledgement travels with this")
+	input := collectInput(s)
+	tickUntil(t, l, func() bool { return input.Len() > 0 })
+	if got := s.Undelivered(); got != 0 {
+		t.Errorf("%d bytes are undelivered after the peer has read them all", got)
+	}
+}
