@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 // Child is a command that has started. One goroutine owns it; only Wait may be called
@@ -16,7 +18,7 @@ import (
 type Child struct {
 	cmd           *exec.Cmd
 	copiers       []*copier
-	exit          exitDescriptor
+	exit          int // see OpenExitDescriptor
 	releaseThread func()
 	signalled     atomic.Bool
 
@@ -53,7 +55,7 @@ func Start(cmd *exec.Cmd, pipes Pipes) (*Child, []End, error) {
 		return nil, nil, err
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = original.Stdin, original.Stdout, original.Stderr
-	cmd.Env, cmd.ExtraFiles = original.Env, original.ExtraFiles
+	cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = original.Env, original.ExtraFiles, original.SysProcAttr
 	c.group, c.copiers = groupOf(cmd), w.copiers
 	return c, w.parentEnds, nil
 }
@@ -66,7 +68,9 @@ func (c *Child) WaitDelay() time.Duration { return c.cmd.WaitDelay }
 
 // Wait blocks until the child has exited, and reaps it.
 func (c *Child) Wait() (*os.ProcessState, error) {
-	awaitExit(c.Pid())
+	if !sys.AwaitExit(c.Pid()) {
+		return c.collect()
+	}
 	return c.Reap()
 }
 
@@ -82,12 +86,17 @@ func (c *Child) Reap() (*os.ProcessState, error) {
 		c.group.pin(c.cmd.Process)
 	}
 	c.mu.Unlock()
+	return c.collect()
+}
 
+// collect waits for the child, if need be, and reaps it.
+func (c *Child) collect() (*os.ProcessState, error) {
 	err := c.cmd.Wait()
 	c.releaseThread()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.exited = true
 	if c.group != nil {
 		c.group.orphaned = true
 		c.checkGroup(0)

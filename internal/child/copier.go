@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/evloop/evloop/internal/oserr"
 )
 
 // Nothing can interrupt the command's reader or writer, so a copier that is stuck in
@@ -52,7 +54,7 @@ func (c *copier) copy() error {
 		return err
 	}
 	_, err := io.Copy(c.pipe, c)
-	if failed, ok := errors.AsType[*os.PathError](err); ok && failed.Op == "write" && errors.Is(err, syscall.EPIPE) {
+	if failed, ok := errors.AsType[*os.PathError](err); ok && failed.Op == "write" && errors.Is(oserr.Match(err), syscall.EPIPE) {
 		return nil // a child need not read it all
 	}
 	return err

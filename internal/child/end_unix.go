@@ -4,17 +4,19 @@ package child
 
 import (
 	"os"
-
-	"golang.org/x/sys/unix"
+	"os/exec"
+	"slices"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/sys"
 )
 
-// End is the parent's end of one pipe, or an end of the channel.
-type End struct {
-	Pipe Pipes
-	FD   int // non-blocking
-}
+// The variables by which a parent tells its child of the channel, and what the first must name.
+const (
+	channelFDVar   = "NODE_CHANNEL_FD"
+	channelModeVar = "NODE_CHANNEL_SERIALIZATION_MODE"
+	channelKind    = "a Unix stream socket above descriptor 2"
+)
 
 // openEnds makes a pipe or the channel. The child's end is blocking.
 func openEnds(pipe Pipes) (ours End, theirs *os.File, err error) {
@@ -30,7 +32,7 @@ func openEnds(pipe Pipes) (ours End, theirs *os.File, err error) {
 		fds[0], fds[1] = fds[1], fds[0]
 	}
 	ours, theirs = End{pipe, fds[0]}, os.NewFile(uintptr(fds[1]), "child's end")
-	if err := unix.SetNonblock(ours.FD, true); err != nil {
+	if err := syscall.SetNonblock(ours.FD, true); err != nil {
 		ours.close()
 		_ = theirs.Close() // nothing was written
 		return End{}, nil, os.NewSyscallError("fcntl", err)
@@ -38,12 +40,23 @@ func openEnds(pipe Pipes) (ours End, theirs *os.File, err error) {
 	return ours, theirs, nil
 }
 
-func (e End) close() {
-	_ = unix.Close(e.FD) // nothing was written
+// openCopierEnds makes the pipe of a copier.
+func openCopierEnds(pipe Pipes) (ours, theirs *os.File, err error) {
+	ours, theirs, err = os.Pipe()
+	if pipe == Stdin {
+		ours, theirs = theirs, ours
+	}
+	return ours, theirs, err
+}
+
+// inherit passes f to the command, and returns the number that it has there.
+func inherit(cmd *exec.Cmd, f *os.File) (fd int) {
+	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), f)
+	return firstExtraFD + len(cmd.ExtraFiles) - 1
 }
 
 func openNull() (*os.File, error) {
-	fd, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := syscall.Open(os.DevNull, syscall.O_RDWR|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: os.DevNull, Err: err}
 	}
@@ -53,6 +66,6 @@ func openNull() (*os.File, error) {
 // isChannel reports whether an inherited descriptor can be the channel.
 func isChannel(fd int) bool { return sys.IsUnixStream(fd) }
 
-func keepFromChildren(fd int) { unix.CloseOnExec(fd) }
+func keepFromChildren(fd int) { syscall.CloseOnExec(fd) }
 
-func inheritedEnd(fd int) (End, error) { return End{Channel, fd}, unix.SetNonblock(fd, true) }
+func inheritedEnd(fd int) (End, error) { return End{Channel, fd}, syscall.SetNonblock(fd, true) }

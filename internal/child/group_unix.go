@@ -8,8 +8,6 @@ import (
 	"os/exec"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop/internal/sys"
 )
 
@@ -42,11 +40,11 @@ func (g *group) signal(sig syscall.Signal) (err error) {
 	case g.pidfd >= 0:
 		err = sys.SignalGroup(g.pidfd, sig)
 	case g.orphaned && exists(g.id): // a pid is not reused while a group has it
-		err = unix.ESRCH
+		err = syscall.ESRCH
 	default:
-		err = unix.Kill(-g.id, sig)
+		err = syscall.Kill(-g.id, sig)
 	}
-	if errors.Is(err, unix.ESRCH) {
+	if errors.Is(err, syscall.ESRCH) {
 		return os.ErrProcessDone
 	}
 	return err
@@ -54,14 +52,15 @@ func (g *group) signal(sig syscall.Signal) (err error) {
 
 // hasLeader reports whether the child, not yet reaped, is still in the group.
 func (g *group) hasLeader() bool {
-	id, err := unix.Getpgid(g.id)
-	return err != nil || id == g.id
+	return !sys.LeftGroup(g.id)
 }
 
 func (g *group) close() {
 	if g.pidfd >= 0 {
-		_ = unix.Close(g.pidfd) // it has no error to report
+		_ = syscall.Close(g.pidfd) // it has no error to report
 	}
 }
 
-func exists(pid int) bool { return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) }
+func exists(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) }
+
+func signalProcess(p *os.Process, sig syscall.Signal) error { return p.Signal(sig) }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,12 +13,6 @@ import (
 
 // ErrNoChannel reports that this process inherited no channel, or that it has been taken.
 var ErrNoChannel = errors.New("evloop: no message channel to a parent")
-
-// The variables by which a parent tells its child of the channel.
-const (
-	channelFDVar   = "NODE_CHANNEL_FD"
-	channelModeVar = "NODE_CHANNEL_SERIALIZATION_MODE"
-)
 
 // firstExtraFD is the descriptor that a child gets for the first of cmd.ExtraFiles.
 const firstExtraFD = 3
@@ -47,12 +42,15 @@ func channelEnv(fd int) []string {
 
 func findChannel() (fd int, err error) {
 	text := os.Getenv(channelFDVar)
+	if text == "" && runtime.GOOS == "windows" && os.Getenv("NODE_CHANNEL_FD") != "" {
+		return -1, fmt.Errorf("%w: Node's channel on Windows: %w", ErrNoChannel, errors.ErrUnsupported)
+	}
 	if text == "" {
 		return -1, ErrNoChannel
 	}
 	fd, ok := parseChannelFD(text)
 	if !ok || !isChannel(fd) {
-		return -1, fmt.Errorf("evloop: %s=%q does not name a Unix stream socket above descriptor 2", channelFDVar, text)
+		return -1, fmt.Errorf("evloop: %s=%q does not name %s", channelFDVar, text, channelKind)
 	}
 	return fd, nil
 }

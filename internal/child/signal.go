@@ -25,7 +25,7 @@ func (c *Child) Signal(sig syscall.Signal) error {
 	if c.exited || err == nil && c.group.hasLeader() {
 		return err
 	}
-	return c.cmd.Process.Signal(sig)
+	return signalProcess(c.cmd.Process, sig)
 }
 
 // WasSignalled reports whether Signal was used, or the command's context has ended.
@@ -41,7 +41,7 @@ func (c *Child) Kill() error {
 	if c.exited {
 		return os.ErrProcessDone
 	}
-	return c.cmd.Process.Kill()
+	return signalProcess(c.cmd.Process, syscall.SIGKILL)
 }
 
 // WatchGroup reports whether the reaped child's group still has members. If so it calls

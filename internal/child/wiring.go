@@ -2,10 +2,13 @@ package child
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"slices"
+	"runtime"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 // Pipes is a set of connections to a child.
@@ -19,6 +22,14 @@ const (
 	Channel // a socket for messages, announced as Node announces its own
 )
 
+// End is the parent's end of one pipe, or an end of the channel.
+type End struct {
+	Pipe Pipes
+	FD   int // non-blocking
+}
+
+func (e End) close() { sys.Close(e.FD) }
+
 // wiring is the pipes made for a child that has not yet started.
 type wiring struct {
 	childEnds  []*os.File
@@ -28,6 +39,8 @@ type wiring struct {
 
 func check(cmd *exec.Cmd, pipes Pipes) error {
 	switch {
+	case runtime.GOARCH == "wasm":
+		return fmt.Errorf("evloop: %s has no processes: %w", runtime.GOOS, errors.ErrUnsupported)
 	case cmd.Process != nil:
 		return errors.New("evloop: the command was already started")
 	case pipes&Stdin != 0 && cmd.Stdin != nil:
@@ -66,9 +79,11 @@ func (w *wiring) connect(cmd *exec.Cmd, pipes Pipes) (err error) {
 		return nil
 	}
 	channel, err := w.open(Channel)
-	cmd.Env = append(cmd.Environ(), channelEnv(firstExtraFD+len(cmd.ExtraFiles))...)
-	cmd.ExtraFiles = append(slices.Clip(cmd.ExtraFiles), channel)
-	return err
+	if err != nil {
+		return err
+	}
+	cmd.Env = append(cmd.Environ(), channelEnv(inherit(cmd, channel))...)
+	return nil
 }
 
 // input returns what the child reads in place of from.
@@ -79,7 +94,7 @@ func (w *wiring) input(from io.Reader, pipe Pipes) (io.Reader, error) {
 	if !needsCopier(from) {
 		return from, nil
 	}
-	theirs, ours, err := os.Pipe()
+	ours, theirs, err := openCopierEnds(Stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +111,7 @@ func (w *wiring) output(to io.Writer, pipe Pipes) (io.Writer, error) {
 	if !needsCopier(to) {
 		return to, nil
 	}
-	ours, theirs, err := os.Pipe()
+	ours, theirs, err := openCopierEnds(Stdout)
 	if err != nil {
 		return nil, err
 	}

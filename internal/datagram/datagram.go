@@ -9,6 +9,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/sys"
 	"github.com/evloop/evloop/internal/transport"
 )
@@ -60,7 +61,7 @@ func (a *Addrs) Wildcard() bool { return a.Local.Addr().IsUnspecified() }
 
 // OpError describes a failure as package net does.
 func (a *Addrs) OpError(op string, peer netip.AddrPort, err error) error {
-	e := &net.OpError{Op: op, Net: "udp", Source: net.UDPAddrFromAddrPort(a.Local), Err: named(op, err)}
+	e := &net.OpError{Op: op, Net: "udp", Source: net.UDPAddrFromAddrPort(a.Local), Err: oserr.Match(named(op, err))}
 	if peer.IsValid() {
 		e.Addr = net.UDPAddrFromAddrPort(peer)
 	}
@@ -86,6 +87,11 @@ func CheckNetwork(network string) error {
 
 // SameHost reports whether a and b have one IP address, however its family and zone are spelled.
 func SameHost(a, b netip.AddrPort) bool { return a.Addr().As16() == b.Addr().As16() }
+
+func addrPort(addr net.Addr) netip.AddrPort {
+	udp, _ := addr.(*net.UDPAddr) // nil gives the zero address
+	return unmapped(udp.AddrPort())
+}
 
 func unmapped(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 

@@ -5,7 +5,6 @@ package datagram
 import (
 	"errors"
 	"net"
-	"net/netip"
 
 	"golang.org/x/sys/unix"
 
@@ -68,11 +67,6 @@ func (s *native) Control(fn func(fd int) error) error { return fn(s.fd) }
 
 func (s *native) Close() {
 	_ = unix.Close(s.fd) // a UDP socket has no error left to report
-}
-
-func addrPort(addr net.Addr) netip.AddrPort {
-	udp, _ := addr.(*net.UDPAddr) // nil gives the zero address
-	return unmapped(udp.AddrPort())
 }
 
 func isIPv6(fd int) bool {

@@ -14,10 +14,6 @@ import (
 	"math"
 	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/evloop/evloop/internal/sys"
 )
 
 // A Pending is the rest of an operation. Exactly one of its methods must be called.
@@ -77,42 +73,13 @@ type Limit struct {
 	Err   error
 }
 
-// ReadFile is os.ReadFile with a limit and a context. It makes four system calls for
-// a small file, where package os, which offers every file to its poller, makes ten.
-func ReadFile(ctx context.Context, name string, limit Limit) ([]byte, *Pending[[]byte], error) {
-	fd, err := sys.Retry(func() (int, error) {
-		return unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC|unix.O_NOCTTY, 0)
-	})
-	if err != nil && !opensLater(name, err) {
-		return nil, nil, pathError("open", name, err)
-	}
-	var st unix.Stat_t
-	if err != nil || unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, then(reopen(name, fd, err == nil), limit.readAndClose), nil
-	}
-	defer unix.Close(fd)
-	data, err := limit.readAll(ctx, name, st.Size, func(p []byte) (int, error) {
-		n, err := sys.Retry(func() (int, error) { return unix.Read(fd, p) })
-		return n, pathError("read", name, err)
-	})
-	return data, nil, err
-}
-
-// reopen completes ReadFile's open, which failed for now or gave fd, no regular file.
-func reopen(name string, fd int, haveFD bool) *Pending[*File] {
-	if !haveFD {
-		return &Pending[*File]{finish: func(ctx context.Context) (*File, error) { return openLater(ctx, name, os.O_RDONLY, 0) }}
-	}
-	f := newFile(os.NewFile(uintptr(fd), name))
-	if f.isFIFO() {
-		return &Pending[*File]{file: f, finish: f.awaitWriter}
-	}
-	return opened(f)
-}
-
 func (limit Limit) readAndClose(ctx context.Context, f *File) ([]byte, error) {
 	defer f.Close()
-	return limit.readAll(ctx, f.Name(), 0, func(p []byte) (int, error) {
+	var size int64
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		size = info.Size()
+	}
+	return limit.readAll(ctx, f.Name(), size, func(p []byte) (int, error) {
 		n, err := f.ReadContext(ctx, p)
 		if errors.Is(err, io.EOF) {
 			err = nil

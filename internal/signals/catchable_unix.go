@@ -5,23 +5,29 @@ package signals
 import (
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // Linux numbers these from 32, but the runtime leaves the first three to the C library.
 const firstRealTime, lastRealTime = 35, 64
 
-func catchable(sig os.Signal) bool { return catchableOn(runtime.GOOS, sig) }
+// refusal returns why sig cannot be caught, or nil.
+func refusal(sig os.Signal) error {
+	if catchableOn(runtime.GOOS, sig) {
+		return nil
+	}
+	return syscall.EINVAL
+}
 
 func catchableOn(goos string, sig os.Signal) bool {
 	n, _ := sig.(syscall.Signal)
-	if n == unix.SIGKILL || n == unix.SIGSTOP || n == unix.SIGPROF {
+	if n == syscall.SIGKILL || n == syscall.SIGSTOP || n == syscall.SIGPROF {
 		return false
 	}
-	if n == unix.SIGPIPE && goos == "darwin" { // the runtime drops it there
+	if n == syscall.SIGPIPE && goos == "darwin" { // the runtime drops it there
 		return false
 	}
-	return unix.SignalName(n) != "" || goos == "linux" && firstRealTime <= n && n <= lastRealTime
+	named := !strings.HasPrefix(n.String(), "signal ")
+	return named || goos == "linux" && firstRealTime <= n && n <= lastRealTime
 }

@@ -15,8 +15,8 @@ func Check(signals []os.Signal) error {
 		return fmt.Errorf("no signal given: %w", syscall.EINVAL)
 	}
 	for _, sig := range signals {
-		if !catchable(sig) {
-			return fmt.Errorf("signal %#v (%[1]v) cannot be caught: %w", sig, syscall.EINVAL)
+		if err := refusal(sig); err != nil {
+			return fmt.Errorf("signal %#v (%[1]v) cannot be caught: %w", sig, err)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-//go:build (linux || darwin) && !portable
+//go:build unix && !solaris && !aix
 
 package sys
 
@@ -7,8 +7,6 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // Blocking reads or writes a descriptor that has to stay blocking, in a way that can be
@@ -17,14 +15,14 @@ type Blocking struct {
 	fd          int
 	bell        [2]int // a pipe that Interrupt writes to
 	disk        bool   // it never waits for another process
-	selects     bool   // poll would miss the end of its input
+	fifo        bool
 	interrupted atomic.Bool
 }
 
 // NewBlocking works on a duplicate of fd.
 func NewBlocking(fd int) (*Blocking, error) {
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil {
+	var st syscall.Stat_t
+	if err := syscall.Fstat(fd, &st); err != nil {
 		return nil, os.NewSyscallError("fstat", err)
 	}
 	own, err := DupFD(fd)
@@ -33,19 +31,16 @@ func NewBlocking(fd int) (*Blocking, error) {
 	}
 	bell, err := Pipe()
 	if err != nil {
-		return nil, errors.Join(err, unix.Close(own))
+		return nil, errors.Join(err, syscall.Close(own))
 	}
-	kind := st.Mode & unix.S_IFMT
-	b := &Blocking{fd: own, bell: bell, disk: kind == unix.S_IFREG || kind == unix.S_IFBLK}
-	// On macOS poll is built on kqueue, which is silent when a named pipe's last writer leaves.
-	b.selects = likeDarwin && kind == unix.S_IFIFO && own < unix.FD_SETSIZE
-	return b, nil
+	kind := st.Mode & syscall.S_IFMT
+	return &Blocking{fd: own, bell: bell, disk: kind == syscall.S_IFREG || kind == syscall.S_IFBLK, fifo: kind == syscall.S_IFIFO}, nil
 }
 
 // Read waits for input. It returns 0 and nil at the end, and EAGAIN once interrupted.
 func (b *Blocking) Read(p []byte) (int, error) {
-	if !b.await(unix.POLLIN, unix.O_WRONLY) || b.interrupted.Load() {
-		return 0, unix.EAGAIN
+	if !b.await(pollIn, syscall.O_RDONLY) || b.interrupted.Load() {
+		return 0, syscall.EAGAIN
 	}
 	return Retry(func() (int, error) { return syscall.Read(b.fd, p) })
 }
@@ -53,10 +48,10 @@ func (b *Blocking) Read(p []byte) (int, error) {
 // Write waits for room, and writes as much of p as it can without waiting again. Once
 // interrupted it does not wait at all. If nothing fits it returns EAGAIN.
 func (b *Blocking) Write(p []byte) (n int, err error) {
-	if !b.await(unix.POLLOUT, unix.O_RDONLY) {
-		return 0, unix.EAGAIN
+	if !b.await(pollOut, syscall.O_WRONLY) {
+		return 0, syscall.EAGAIN
 	}
-	for more := true; more; more = err == nil && n < len(p) && b.poll(unix.POLLOUT, 0) {
+	for more := true; more; more = err == nil && n < len(p) && (b.disk || b.poll(pollOut, 0)) {
 		piece := p[n:]
 		if !b.disk && len(piece) > pipeBuf {
 			piece = piece[:min(len(piece), writeRoom(b.fd))]
@@ -70,11 +65,8 @@ func (b *Blocking) Write(p []byte) (n int, err error) {
 
 // await reports whether the descriptor became ready. One opened with the wrong access
 // never would, so it counts as ready, for the call to fail.
-func (b *Blocking) await(event int16, wrongAccess int) bool {
-	if b.poll(event, 0) {
-		return true
-	}
-	if flags, err := unix.FcntlInt(uintptr(b.fd), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE == wrongAccess {
+func (b *Blocking) await(event int16, access int) bool {
+	if b.disk || b.poll(event, 0) || !Allows(b.fd, access) {
 		return true
 	}
 	for !b.interrupted.Load() {
@@ -83,48 +75,6 @@ func (b *Blocking) await(event int16, wrongAccess int) bool {
 		}
 	}
 	return false
-}
-
-// poll waits up to timeout milliseconds, if that is not negative. It may return early.
-func (b *Blocking) poll(event int16, timeout int) (ready bool) {
-	if b.disk {
-		return true
-	}
-	if b.selects && event == unix.POLLIN {
-		return b.selectDevice(event, timeout != 0)
-	}
-	fds := []unix.PollFd{{Fd: int32(b.fd), Events: event}, {Fd: int32(b.bell[0]), Events: unix.POLLIN}}
-	_, _ = Retry(func() (int, error) { return unix.Poll(fds, timeout) }) // a failure leaves no events
-	if fds[0].Revents&unix.POLLNVAL != 0 {
-		return b.selectDevice(event, timeout != 0)
-	}
-	return fds[0].Revents != 0
-}
-
-// selectDevice is poll for what macOS can only select. If the bell's number is too high
-// for select, it waits in short spells.
-func (b *Blocking) selectDevice(event int16, wait bool) (ready bool) {
-	if b.fd >= unix.FD_SETSIZE {
-		return true
-	}
-	var read, write unix.FdSet
-	if event == unix.POLLIN {
-		read.Set(b.fd)
-	} else {
-		write.Set(b.fd)
-	}
-	limit, last := new(unix.Timeval), b.fd
-	if bell := b.bell[0]; wait && bell < unix.FD_SETSIZE {
-		read.Set(bell)
-		limit, last = nil, max(last, bell)
-	} else if wait {
-		limit.Usec = 100_000
-	}
-	_, err := unix.Select(last+1, &read, &write, nil, limit)
-	if err != nil {
-		return !errors.Is(err, unix.EINTR)
-	}
-	return read.IsSet(b.fd) || write.IsSet(b.fd)
 }
 
 // Interrupt ends the wait in progress, if any, and all later ones.
@@ -137,21 +87,6 @@ func (b *Blocking) Interrupt() {
 // Close must not overlap with Read or Write.
 func (b *Blocking) Close() {
 	for _, fd := range [...]int{b.fd, b.bell[0], b.bell[1]} {
-		_ = unix.Close(fd) // not the last close of anything that has data
+		Close(fd)
 	}
-}
-
-// Reopen opens the terminal or pipe behind fd again, where the system can, so that
-// making it non-blocking affects nobody else. Access is O_RDONLY or O_WRONLY.
-func Reopen(fd, access int) (own int, ok bool) {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	if had := flags & unix.O_ACCMODE; err != nil || had != access && had != unix.O_RDWR {
-		return -1, false
-	}
-	path, ok := reopenPath(fd)
-	if !ok {
-		return -1, false
-	}
-	own, err = unix.Open(path, access|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	return own, err == nil
 }

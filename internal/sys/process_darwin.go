@@ -21,10 +21,12 @@ func GroupDescriptor(*os.Process) (fd int, ok bool) { return -1, false }
 func SignalGroup(int, unix.Signal) error { return errors.ErrUnsupported }
 
 // AwaitExit blocks until a child has exited. It does not reap it, so the pid stays taken.
-func AwaitExit(pid int) {
+// It returns false at once where the system cannot do that.
+func AwaitExit(pid int) bool {
 	for !awaitExit(pid) {
 		time.Sleep(10 * time.Millisecond) // out of descriptors or memory
 	}
+	return true
 }
 
 // awaitExit uses a queue of its own, because waitid returns for a stopped child too.

@@ -40,8 +40,10 @@ func SignalGroup(fd int, sig unix.Signal) error {
 }
 
 // AwaitExit blocks until a child has exited. It does not reap it, so the pid stays taken.
-func AwaitExit(pid int) {
+// It returns false at once where the system cannot do that.
+func AwaitExit(pid int) bool {
 	_, _ = Retry(func() (int, error) { // a failure means that there is no child to wait for
 		return 0, unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 	})
+	return true
 }

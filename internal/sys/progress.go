@@ -24,9 +24,3 @@ func AwaitWritable(fd int, d time.Duration) (hungUp bool) {
 	_, _ = unix.Poll(fds, int(d.Milliseconds())) // a failure leaves no events
 	return fds[0].Revents&unix.POLLHUP != 0
 }
-
-// IsDevice reports whether fd is a character device, as a terminal is even after a hang-up.
-func IsDevice(fd int) bool {
-	var st unix.Stat_t
-	return unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFCHR
-}

@@ -1,8 +1,5 @@
 //go:build (linux || darwin) && !portable
 
-// Package sys is the system calls behind streams, UDP and processes, with the differences
-// between Linux and macOS taken out. Descriptors are non-blocking, calls are retried after
-// EINTR, and the calls that move bytes return bare errno values.
 package sys
 
 import (
@@ -11,27 +8,11 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop/internal/fault"
 )
-
-// MaxVec is the most slices that one write takes.
-const MaxVec = 64
-
-// Dup returns a close-on-exec duplicate of c's descriptor.
-func Dup(c syscall.Conn) (fd int, err error) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return -1, err
-	}
-	if cerr := raw.Control(func(from uintptr) { fd, err = DupFD(int(from)) }); cerr != nil {
-		return -1, cerr
-	}
-	return fd, err
-}
 
 // DupFD returns a close-on-exec duplicate of fd.
 func DupFD(fd int) (int, error) {
@@ -184,13 +165,4 @@ func try(kind fault.Call, call func() (int, error)) (int, error) {
 		}
 		return call()
 	})
-}
-
-// Retry calls call until it is not interrupted. The count is never negative.
-func Retry(call func() (int, error)) (int, error) {
-	for {
-		if n, err := call(); !errors.Is(err, unix.EINTR) {
-			return max(n, 0), err
-		}
-	}
 }
