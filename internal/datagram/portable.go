@@ -4,6 +4,7 @@ package datagram
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -117,7 +118,10 @@ func (s *portable) Send(batch []Outgoing) (int, error) {
 	return len(batch), nil
 }
 
-func (s *portable) Control(fn func(fd int) error) error { return transport.ControlRaw(s.raw, fn) }
+func (s *portable) Control(fn func(fd int) error) (err error) {
+	closed := s.raw.Control(func(fd uintptr) { err = fn(int(fd)) })
+	return cmp.Or(closed, err)
+}
 
 func (s *portable) Close() {
 	s.stopRetry()

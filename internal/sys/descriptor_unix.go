@@ -55,3 +55,12 @@ func IsDevice(fd int) bool {
 
 // Close closes a descriptor that has no error left to report: a pipe, a socket or a duplicate.
 func Close(fd int) { _ = syscall.Close(fd) }
+
+// PendingError returns and clears a socket's error.
+func PendingError(fd int) error {
+	errno, err := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_ERROR)
+	if err == nil && errno != 0 {
+		return syscall.Errno(errno)
+	}
+	return err
+}

@@ -37,3 +37,11 @@ func Allows(fd, access int) bool {
 
 // IsTerminal cannot tell. Go's poller takes terminals, which is enough to know them by.
 func IsTerminal(int) bool { return false }
+
+// LostPeer returns ECONNRESET if a TCP socket has no peer: it was reset, or both ends have finished.
+func LostPeer(fd int) error {
+	if _, err := syscall.Getpeername(fd); errors.Is(err, syscall.ENOTCONN) {
+		return syscall.ECONNRESET
+	}
+	return nil
+}

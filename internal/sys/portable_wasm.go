@@ -11,3 +11,9 @@ func IsDevice(int) bool { return false }
 
 // IsTerminal cannot tell.
 func IsTerminal(int) bool { return false }
+
+// PendingError cannot tell.
+func PendingError(int) error { return nil }
+
+// LostPeer cannot tell.
+func LostPeer(int) error { return nil }

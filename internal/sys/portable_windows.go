@@ -123,3 +123,16 @@ func bare(n int, err error) (int, error) {
 	}
 	return n, oserr.Match(err)
 }
+
+// PendingError returns a socket's error.
+func PendingError(fd int) error {
+	const soError = 0x1007
+	code, err := syscall.GetsockoptInt(syscall.Handle(fd), syscall.SOL_SOCKET, soError)
+	if err != nil || code == 0 {
+		return nil
+	}
+	return oserr.Match(syscall.Errno(code))
+}
+
+// LostPeer cannot tell, since a socket keeps its peer's name after a reset.
+func LostPeer(int) error { return nil }

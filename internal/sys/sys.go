@@ -80,15 +80,6 @@ func ResetOnClose(fd int) {
 	}
 }
 
-// PendingError returns and clears a socket's error.
-func PendingError(fd int) error {
-	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
-	if err == nil && errno != 0 {
-		return unix.Errno(errno)
-	}
-	return err
-}
-
 // LostPeer returns ECONNRESET if a TCP socket has no peer: it was reset, or both ends have finished.
 func LostPeer(fd int) error {
 	if !connected(fd) {
