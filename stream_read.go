@@ -85,6 +85,23 @@ func (s *Stream) Resume() {
 	}
 }
 
+// Unread puts a copy of p in front of the input that waits for OnData, for a parser that
+// has read ahead and hands the stream on. If OnEnd has been called, the end follows again.
+// Inside OnData, consume less instead: what that call leaves would come before p.
+func (s *Stream) Unread(p []byte) {
+	s.loop.checkOwner("Stream.Unread")
+	if s.life != lifeOpen {
+		return
+	}
+	if len(p) > 0 {
+		s.keepInFront(s.loop.streams.blocks.Append(nil, p))
+	}
+	if s.reading == readEnded {
+		s.reading = readEnding
+	}
+	s.resumeInput()
+}
+
 // SetThrottle sets whether OnData is held back while the stream's own backlog is
 // above high water, which protects a server from a client that never reads. It is on
 // for accepted streams. It is off for the others and for both ends of a pipe, since
