@@ -53,6 +53,14 @@ func TestJudgeComparesMediansWithTheBestPeer(t *testing.T) {
 	}
 }
 
+func TestNoVerdictFromSamplesOnBothSidesOfTheTarget(t *testing.T) {
+	rows := []row{{name: "r", metrics: timed, targets: []target{beat(1.5, "peer"), beat(2, "peer"), beat(2.5, "peer")}}}
+	got := judge(rows, results{"r": {Samples: map[string][]sample{"evloop": samples("ns", 1, 9, 10, 11, 99), "peer": samples("ns", 20)}}})
+	if got[0].unclear || !got[1].unclear || got[2].unclear {
+		t.Errorf("got %+v, want only 2x to be too close", got)
+	}
+}
+
 func TestBrokenAllocationLimitIsShown(t *testing.T) {
 	rows := []row{{name: "r", metrics: timed, allocs: atMost(1)}}
 	for n, broken := range map[float64]bool{1.01: false, 2: true} {
@@ -128,17 +136,17 @@ func TestDocsRewritesOnlyTheMarkedParts(t *testing.T) {
 		if err := os.WriteFile(page, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		return writeDocs(dir, saved)
+		return writeDocs(dir, filepath.Join(dir, "figures.md"), saved)
 	}
-	const targets = "head\n<!-- bench:targets -->stale<!-- /bench:targets -->\nmiddle\n"
-	if rewrite(targets) == nil {
+	if rewrite("head\n<!-- bench:targets -->stale") == nil {
 		t.Error("a page with a marker missing was accepted")
 	}
-	if err := rewrite(targets + "<!-- bench:figures -->stale<!-- /bench:figures -->\ntail\n"); err != nil {
+	if err := rewrite("head\n<!-- bench:targets -->stale<!-- /bench:targets -->\ntail\n"); err != nil {
 		t.Fatal(err)
 	}
 	for file, wants := range map[string][]string{
-		"performance.md":  {"head\n", "middle\n", "tail\n", "| 12.50x | 8x | yes |", "| libuv | 625 ns |", "Not measured"},
+		"performance.md":  {"head\n", "tail\n", "| 12.50x | 8x | yes |", "Not measured"},
+		"figures.md":      {"| libuv | 625 ns |"},
 		"performance.svg": {"empty tick / libuv: 12.50x"},
 	} {
 		text, err := os.ReadFile(filepath.Join(dir, file))

@@ -23,7 +23,7 @@ func drawChart(path string, verdicts []verdict) error {
 	p.Y.Tick.Length, p.Y.Width = 0, 0
 
 	var names []string
-	var met, missed, targets plotter.XYs
+	var met, missed, unclear, targets plotter.XYs
 	low, high := 1.0, 1.0
 	for _, v := range slices.Backward(verdicts) {
 		if v.ratio <= 0 {
@@ -32,9 +32,12 @@ func drawChart(path string, verdicts []verdict) error {
 		y := float64(len(names))
 		names = append(names, fmt.Sprintf("%s / %s: %s", v.title, v.peer, times(v.ratio)))
 		targets = append(targets, plotter.XY{X: v.want, Y: y})
-		if v.met {
+		switch {
+		case v.unclear:
+			unclear = append(unclear, plotter.XY{X: v.ratio, Y: y})
+		case v.met:
 			met = append(met, plotter.XY{X: v.ratio, Y: y})
-		} else {
+		default:
 			missed = append(missed, plotter.XY{X: v.ratio, Y: y})
 		}
 		low, high = min(low, v.ratio, v.want), max(high, v.ratio, v.want)
@@ -61,6 +64,7 @@ func drawChart(path string, verdicts []verdict) error {
 	}{
 		{"target", targets, draw.GlyphStyle{Color: color.Black, Radius: 5, Shape: draw.RingGlyph{}}},
 		{"met", met, draw.GlyphStyle{Color: color.RGBA{G: 114, B: 178, A: 255}, Radius: 3.5, Shape: draw.CircleGlyph{}}},
+		{"too close to call", unclear, draw.GlyphStyle{Color: color.Gray{Y: 110}, Radius: 3, Shape: draw.BoxGlyph{}}},
 		{"missed", missed, draw.GlyphStyle{Color: color.RGBA{R: 213, G: 94, A: 255}, Radius: 4, Shape: draw.PyramidGlyph{}}},
 	} {
 		dots, err := plotter.NewScatter(series.points)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -9,8 +10,9 @@ import (
 	"strings"
 )
 
-// writeDocs rewrites the marked parts of performance.md, and the chart, from saved results.
-func writeDocs(dir, resultsPath string) error {
+// writeDocs rewrites the marked part of performance.md in dir, the chart and the page of
+// all figures, from saved results.
+func writeDocs(dir, figuresPath, resultsPath string) error {
 	all, err := loadResults(resultsPath)
 	if err != nil {
 		return err
@@ -26,16 +28,14 @@ func writeDocs(dir, resultsPath string) error {
 		return err
 	}
 	page, err := replaceMarked(string(old), "targets", summary(rows, all, verdicts))
-	if err == nil {
-		page, err = replaceMarked(page, "figures", figures(rows, all))
-	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if err := drawChart(filepath.Join(dir, "performance.svg"), verdicts); err != nil {
 		return err
 	}
-	return os.WriteFile(path, []byte(page), 0o644)
+	const heading = "# All figures\n\nMedians from `results.json`, written by `go run . -json results.json -docs`.\n\n"
+	return errors.Join(os.WriteFile(path, []byte(page), 0o644), os.WriteFile(figuresPath, []byte(heading+figures(rows, all)), 0o644))
 }
 
 // replaceMarked puts text between <!-- bench:NAME --> and <!-- /bench:NAME -->.

@@ -22,6 +22,7 @@ type config struct {
 	quick      bool
 	peers      string
 	profile    string
+	beside     string
 	json       string
 	docs, list bool
 	rank       bool
@@ -36,8 +37,9 @@ func main() {
 	flag.BoolVar(&c.quick, "quick", false, "one tiny sample of everything, to see that it works")
 	flag.StringVar(&c.peers, "peers", "", "conda prefix `dir` with libuv, nodejs and openssl (default: install one in the user's cache)")
 	flag.StringVar(&c.profile, "profile", "", "write a CPU profile of evloop for each row into `dir`")
+	flag.StringVar(&c.beside, "beside", "", "compare evloop with the checkout in `dir`, and not with its peers")
 	flag.StringVar(&c.json, "json", "", "merge the results into `file`")
-	flag.BoolVar(&c.docs, "docs", false, "measure nothing; rewrite the tables and chart in ../docs from the -json file")
+	flag.BoolVar(&c.docs, "docs", false, "measure nothing; rewrite figures.md and the targets in ../docs from the -json file")
 	flag.BoolVar(&c.rank, "rank", false, "measure nothing; rank the results in the -json file, the worst first")
 	flag.BoolVar(&c.list, "list", false, "list the rows and their contenders")
 	flag.Parse()
@@ -59,14 +61,19 @@ func (c config) execute(ctx context.Context) error {
 		return errors.New("-rounds must be at least 1 and -time at least 1ms")
 	case c.json != "" && (c.quick || c.profile != ""):
 		return errors.New("-quick and -profile distort the figures, so -json does not save them")
+	case c.json != "" && c.beside != "":
+		return errors.New("-json saves comparisons with the peers, and not -beside's")
 	case (c.docs || c.rank) && c.json == "":
 		return errors.New("-docs and -rank need -json FILE")
 	case c.docs:
-		return writeDocs("../docs", c.json)
+		return writeDocs("../docs", "figures.md", c.json)
 	}
 	rows, err := choose(allRows(), c.run, c.only)
 	if err != nil {
 		return err
+	}
+	if c.beside != "" {
+		rows = besideEarlier(rows)
 	}
 	if c.list {
 		for _, r := range rows {

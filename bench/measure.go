@@ -41,6 +41,7 @@ func (c config) measure(ctx context.Context, rows []row) error {
 	if err != nil {
 		return err
 	}
+	tools.earlier = c.beside
 	if c.profile != "" {
 		if err := os.MkdirAll(c.profile, 0o750); err != nil {
 			return err
@@ -73,7 +74,11 @@ func (c config) measure(ctx context.Context, rows []row) error {
 			}
 		}
 	}
-	printRanking(fresh, rows)
+	if c.beside == "" {
+		printRanking(fresh, rows)
+	} else {
+		verdictTable(ranked(judge(rows, fresh))).print(os.Stdout)
+	}
 	if c.quick {
 		fmt.Println("\nThese samples are too short to mean anything: -quick shows only that the programs work.")
 	}

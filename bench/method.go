@@ -58,6 +58,20 @@ func served(ctx context.Context, t *trial) (sample, error) {
 	return s, err
 }
 
+// atHalfLoad is served with requests sent on a fixed schedule, the same for every contender: at half
+// the rate that package net reaches.
+func atHalfLoad(ctx context.Context, t *trial) (sample, error) {
+	if t.tools.halfLoadGap == 0 {
+		full, err := served(ctx, &trial{tools: t.tools, program: "stdlib", args: t.args, length: t.length})
+		if err != nil {
+			return nil, err
+		}
+		t.tools.halfLoadGap = int(2 * full["ns"])
+	}
+	t.args = append(t.args, "load=paced", "gap="+strconv.Itoa(t.tools.halfLoadGap))
+	return served(ctx, t)
+}
+
 // metered adds to the sample that load returns what the server used meanwhile, for each operation.
 func metered(server *process, load func() (sample, error)) (sample, error) {
 	before, err := usage(server)

@@ -46,7 +46,11 @@ type process struct {
 
 // start runs a program, building it first if need be. The caller must stop it.
 func (t *trial) start(ctx context.Context, on core, program string, args ...string) (*process, error) {
-	argv, err := t.tools.command(ctx, program)
+	command := t.tools.command
+	if program == t.program && t.on(earlier) {
+		command = t.tools.earlierCommand
+	}
+	argv, err := command(ctx, program)
 	if err != nil {
 		return nil, err
 	}

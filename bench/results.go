@@ -59,6 +59,29 @@ func (r rowResult) median(contender, key string) (value float64, measured bool) 
 	return (v[len(v)/2] + v[(len(v)-1)/2]) / 2, true
 }
 
+// bounds returns the least and the greatest value, leaving out one at each end of five or more.
+func (r rowResult) bounds(contender, key string) (low, high float64) {
+	v := r.values(contender, key)
+	if len(v) >= 5 {
+		v = v[1 : len(v)-1]
+	}
+	return v[0], v[len(v)-1]
+}
+
+// rounded returns r with no more figures than a measurement has.
+func (r rowResult) rounded() rowResult {
+	for _, samples := range r.Samples {
+		for _, s := range samples {
+			for key, value := range s {
+				if key != "digest" {
+					s[key], _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', 5, 64), 64) // it was just formatted
+				}
+			}
+		}
+	}
+	return r
+}
+
 // agree checks that programs which report a digest of their output all computed the same thing.
 func (r rowResult) agree() error {
 	by := map[float64]string{}
@@ -107,13 +130,18 @@ func (all results) merge(name string, got rowResult) {
 	all[name] = got
 }
 
-// save replaces the file in one step, so that an interrupted run cannot lose earlier results.
+// save writes a line for each row. It replaces the file in one step, so that an interrupted
+// run cannot lose earlier results.
 func (all results) save(path string) error {
-	text, err := json.MarshalIndent(all, "", " ")
-	if err != nil {
-		return err
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		text, err := json.Marshal(results{name: all[name].rounded()})
+		if err != nil {
+			return err
+		}
+		lines = append(lines, string(text[1:len(text)-1]))
 	}
-	if err := os.WriteFile(path+".new", append(text, '\n'), 0o644); err != nil {
+	if err := os.WriteFile(path+".new", []byte("{\n"+strings.Join(lines, ",\n")+"\n}\n"), 0o644); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)

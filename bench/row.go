@@ -56,9 +56,12 @@ func (r row) subject() string {
 type target struct {
 	ratio float64
 	peers []string
+	byCPU bool // and not by the row's first metric
 }
 
-func beat(ratio float64, peers ...string) target { return target{ratio, peers} }
+func beat(ratio float64, peers ...string) target { return target{ratio: ratio, peers: peers} }
+
+func beatByCPU(ratio float64, peers ...string) target { return target{ratio, peers, true} }
 
 // An allocLimit bounds evloop's allocations for each operation. The zero value sets no bound.
 type allocLimit struct {
@@ -81,6 +84,18 @@ func splitContender(contender string) (program string, params []string) {
 		params = append(params, p)
 	}
 	return parts[0], params
+}
+
+// earlier is the parameter that picks the program from the checkout of -beside.
+const earlier = "earlier"
+
+// besideEarlier sets each row's subject against itself in another checkout.
+func besideEarlier(rows []row) []row {
+	for i, r := range rows {
+		other := r.subject() + "+" + earlier
+		rows[i].contenders, rows[i].targets, rows[i].sheet = []string{r.subject(), other}, []target{beat(1, other)}, nil
+	}
+	return rows
 }
 
 // choose applies -run and -only. A program's name in only chooses all its variants.

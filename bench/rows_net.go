@@ -10,13 +10,13 @@ var netRows = []row{
 	{
 		name: "net/echo-1", title: "64 B echo, 1 connection",
 		method: served, job: "echo conns=1 size=64", contenders: echoServers,
-		metrics: serving, targets: []target{noGoPeer}, allocs: atMost(0),
+		metrics: serving, targets: []target{noGoPeer, beatByCPU(1, noGoPeer.peers...)}, allocs: atMost(0),
 	},
 	{
 		name: "net/echo-1k", title: "64 B echo, 1,000 connections",
 		method: served, job: "echo conns=1000 size=64", contenders: echoServers,
 		metrics: serving, allocs: atMost(0),
-		targets: []target{noGoPeer, beat(1.2, "gnet"), beat(1, "libuv"), beat(0.95, "epoll")},
+		targets: []target{noGoPeer, beat(1.2, "gnet"), beatByCPU(1, "libuv"), beat(0.95, "epoll")},
 	},
 	{
 		name: "net/echo-10k", title: "64 B echo, 10,000 connections",
@@ -63,12 +63,43 @@ var netRows = []row{
 	{
 		name: "net/accept", title: "accept, echo, close",
 		method: served, job: "once conns=16 size=64", contenders: []string{"evloop", "gnet", "stdlib"},
-		metrics: serving, targets: []target{beat(1, "gnet")},
+		metrics: serving, targets: []target{beat(1, "gnet"), beatByCPU(1, "gnet")},
 	},
 	{
 		name: "net/tls", title: "64 B TLS echo, 100 connections",
 		method: served, job: "echo tls=1 conns=100 size=64", contenders: withStdlib,
 		metrics: serving, targets: []target{beat(1.1, "stdlib")}, allocs: atMost(0),
+	},
+	{
+		name: "net/starttls", title: "64 B echo after StartTLS, against ListenTLS",
+		method: served, job: "echo tls=1 conns=100 size=64", contenders: []string{"evloop+starttls", "evloop"}, ours: "evloop+starttls",
+		metrics: serving, targets: []target{beatByCPU(0.97, "evloop")},
+	},
+	{
+		name: "net/handshake", title: "TLS handshake, echo, close",
+		method: served, job: "once load=handshakes tls=1 conns=16 size=64", contenders: withStdlib,
+		metrics: []metric{rate, serverCPU, loadBusy, allocs}, targets: []target{beatByCPU(1, "stdlib")},
+	},
+	{
+		name: "net/tls-bulk", title: "60 KiB TLS echo, 8 connections",
+		method: served, job: "echo tls=1 conns=8 size=61440", contenders: withStdlib,
+		metrics: serving, targets: []target{beatByCPU(1, "stdlib")},
+	},
+	{
+		// The peer's buffer is io.Copy's size, since one that fits the message would count against it.
+		name: "net/tls-idle", title: "resident bytes per idle TLS connection after 60 KiB, at 2,000",
+		method: served, job: "echo load=idle tls=1 conns=2000 size=61440 buffer=32768", quick: "conns=20", contenders: withStdlib,
+		metrics: []metric{resident}, targets: []target{beat(1, "stdlib")},
+	},
+	{
+		name: "net/dial", title: "dial and close, 16 at once",
+		method: alone, job: "dials flight=16", contenders: withStdlib,
+		metrics: []metric{rate, cpuEach, allocs}, targets: []target{beat(1, "stdlib")},
+	},
+	{
+		name: "net/half-load", title: "p99 of 64 B echo on 100 connections, at half of net's top rate",
+		method: atHalfLoad, job: "echo conns=100 size=64", contenders: withStdlib,
+		metrics: []metric{p99, p50, serverCPU}, targets: []target{beat(1, "stdlib")},
 	},
 	{
 		name: "net/udp", title: "64 B UDP datagrams",

@@ -19,7 +19,9 @@ func verdictTable(verdicts []verdict) table {
 		if v.cpuRatio > 0 {
 			byCPU = times(v.cpuRatio)
 		}
-		if v.met {
+		if v.unclear {
+			met = "too close"
+		} else if v.met {
 			met = "yes"
 		}
 		switch {

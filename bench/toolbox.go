@@ -39,6 +39,9 @@ type toolbox struct {
 	cores    []int
 	machine  string
 	commands map[string][]string
+	earlier  string // the checkout of -beside
+
+	halfLoadGap int // nanoseconds between requests; see atHalfLoad
 }
 
 func newToolbox(prefix string) (*toolbox, error) {
@@ -59,7 +62,7 @@ func newToolbox(prefix string) (*toolbox, error) {
 	}
 	machine := fmt.Sprintf("%d cores of %s, %s/%s, %s",
 		len(cores), cmp.Or(processorName(), "an unnamed processor"), runtime.GOOS, runtime.GOARCH, runtime.Version())
-	return &toolbox{prefix, cores, machine, map[string][]string{}}, os.MkdirAll("build", 0o750)
+	return &toolbox{prefix: prefix, cores: cores, machine: machine, commands: map[string][]string{}}, os.MkdirAll("build", 0o750)
 }
 
 func (b *toolbox) command(ctx context.Context, name string) ([]string, error) {
@@ -75,6 +78,20 @@ func (b *toolbox) command(ctx context.Context, name string) ([]string, error) {
 		b.commands[name] = argv
 	}
 	return argv, err
+}
+
+// earlierCommand is command for one of evloop's own programs, built in the checkout of -beside.
+func (b *toolbox) earlierCommand(ctx context.Context, name string) ([]string, error) {
+	binary, err := filepath.Abs("build/" + name + "-" + earlier)
+	if argv, ok := b.commands[binary]; ok || err != nil {
+		return argv, err
+	}
+	pkg := "./contenders/" + name
+	if _, isExample := recipes[name]; isExample {
+		pkg = "github.com/evloop/evloop/examples/" + name
+	}
+	b.commands[binary] = []string{binary}
+	return b.commands[binary], runTool(ctx, []string{"go", "-C", filepath.Join(b.earlier, "bench"), "build", "-o", binary, pkg})
 }
 
 func goProgram(pkg string, flags ...string) recipe {

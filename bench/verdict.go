@@ -14,6 +14,8 @@ type verdict struct {
 	// ratio and want are zero for a limit on allocations, which has no peer.
 	ratio, want float64
 	met         bool
+	// unclear means that the samples lie on both sides of the target.
+	unclear bool
 	// cpuRatio is the same comparison by CPU time, or zero where the row is not about time.
 	cpuRatio float64
 }
@@ -35,19 +37,23 @@ func ranked(verdicts []verdict) []verdict {
 func judge(rows []row, all results) []verdict {
 	var verdicts []verdict
 	for _, r := range rows {
-		got, m := all[r.name], r.metrics[0]
-		ours, ok := got.median(r.subject(), m.key)
-		if !ok {
-			continue
-		}
+		got := all[r.name]
 		for _, t := range r.targets {
+			m, title := r.metrics[0], r.title
+			if t.byCPU {
+				m, title = cpuEach, title+", by CPU"
+			}
+			ours, _ := got.median(r.subject(), m.key)
 			peer, theirs, ok := best(got, t.peers, m.key)
 			if !ok || ours <= 0 {
 				continue
 			}
+			ourLow, ourHigh := got.bounds(r.subject(), m.key)
+			theirLow, theirHigh := got.bounds(peer, m.key)
 			v := verdict{
-				title: r.title, peer: peer, ours: m.format(ours), theirs: m.format(theirs),
+				title: title, peer: peer, ours: m.format(ours), theirs: m.format(theirs),
 				ratio: theirs / ours, want: t.ratio, met: theirs/ours >= t.ratio,
+				unclear: theirLow < t.ratio*ourHigh && theirHigh >= t.ratio*ourLow,
 			}
 			if len(t.peers) > 1 {
 				v.peer = fmt.Sprintf("%s (best of %d)", peer, len(t.peers))
@@ -83,16 +89,19 @@ func best(got rowResult, peers []string, key string) (peer string, cost float64,
 }
 
 func tally(verdicts []verdict) string {
-	var ratios, limits struct{ met, all int }
+	var ratios, limits struct{ met, unclear, all int }
 	for _, v := range verdicts {
 		count := &ratios
 		if v.peer == "" {
 			count = &limits
 		}
 		count.all++
-		if v.met {
+		if v.unclear {
+			count.unclear++
+		} else if v.met {
 			count.met++
 		}
 	}
-	return fmt.Sprintf("%d of %d targets met; %d of %d limits on allocations kept.", ratios.met, ratios.all, limits.met, limits.all)
+	return fmt.Sprintf("Of %d targets, %d are met, %d missed and %d within the samples' spread; %d of %d limits on allocations are kept.",
+		ratios.all, ratios.met, ratios.all-ratios.met-ratios.unclear, ratios.unclear, limits.met, limits.all)
 }

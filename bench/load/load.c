@@ -41,8 +41,11 @@ void watch(int fd, uint32_t events, void *owner) {
   SYS(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){events, {.ptr = owner}}));
 }
 
+static struct epoll_event ready[MAX_EVENTS];
+
+int look(struct epoll_event **events) { return SYS(epoll_wait(epoll, *events = ready, MAX_EVENTS, 0)); }
+
 int await(struct epoll_event **events) {
-  static struct epoll_event ready[MAX_EVENTS];
   int n = SYS(epoll_wait(epoll, *events = ready, MAX_EVENTS, SILENCE_S * 1000));
   if (n == 0) fail("replies are missing after %d s", SILENCE_S);
   return n;

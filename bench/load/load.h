@@ -22,6 +22,9 @@ void watch(int fd, uint32_t events, void *owner);
 // await waits for events, and ends the program if the server has gone silent.
 int await(struct epoll_event **events);
 
+// look is await without the wait.
+int look(struct epoll_event **events);
+
 // pattern returns bytes to send. It repeats every PERIOD bytes, and PATTERN_SPAN of them follow any offset.
 enum { PERIOD = 4093, PATTERN_SPAN = 1 << 20 };
 const char *pattern(uint64_t offset);

@@ -28,7 +28,10 @@ static void configure(void) {
 static void send_burst(struct conn *c) {
   const char *p = pattern(c->offset);
   c->owed = burst;
-  expect("bytes sent", c->tls ? SSL_write(c->tls, p, burst) : SYS(send(c->fd, p, burst, 0)), burst);
+  long n;
+  do n = c->tls ? SSL_write(c->tls, p, burst) : SYS(send(c->fd, p, burst, 0));
+  while (n < 0 && SSL_get_error(c->tls, n) == SSL_ERROR_WANT_WRITE);
+  expect("bytes sent", n, burst);
 }
 
 // receive reads once, checks the bytes and reports whether the burst is complete.
@@ -42,12 +45,16 @@ static int receive(struct conn *c) {
   return (c->owed -= n) == 0;
 }
 
-static void start_tls(struct conn *c) {
+static void new_tls(struct conn *c) {
   static SSL_CTX *context;
   if (!context) context = SSL_CTX_new(TLS_client_method());
   c->tls = SSL_new(context);
   SSL_set_fd(c->tls, c->fd);
   SSL_set_ciphersuites(c->tls, "TLS_AES_128_GCM_SHA256");
+}
+
+static void start_tls(struct conn *c) {
+  new_tls(c);
   if (SSL_connect(c->tls) != 1) fail("the TLS handshake failed");
   SSL_set_read_ahead(c->tls, 1); // one recv for a record, not two
   SYS(fcntl(c->fd, F_SETFL, O_NONBLOCK));
@@ -65,7 +72,7 @@ static long take_turns(struct conn *first, long n, int64_t deadline) {
     for (int i = 0, ready = await(&events); i < ready; i++) {
       struct conn *c = events[i].data.ptr;
       int complete = receive(c);
-      while (!complete && c->tls && SSL_pending(c->tls)) complete = receive(c);
+      while (!complete && c->tls && SSL_has_pending(c->tls)) complete = receive(c);
       if (!complete) continue;
       int64_t now = now_ns();
       record(now - c->since);
@@ -181,4 +188,62 @@ WORKLOAD(once) {
   configure();
   server = loopback(param("port"));
   drive(run_once);
+}
+
+// Connections shake hands in turns, so that the server has several to work on.
+static long run_handshakes(int64_t deadline) {
+  long served = 0;
+  do {
+    for (struct conn *c = conns; c < conns + count; c++) {
+      c->fd = dial(SOCK_STREAM);
+      new_tls(c);
+      SYS(fcntl(c->fd, F_SETFL, O_NONBLOCK));
+      SSL_connect(c->tls); // sends the hello
+      SYS(fcntl(c->fd, F_SETFL, 0));
+    }
+    for (struct conn *c = conns; c < conns + count; c++) {
+      if (SSL_connect(c->tls) != 1) fail("the TLS handshake failed");
+      send_burst(c);
+    }
+    for (struct conn *c = conns; c < conns + count; c++, served++) {
+      while (!receive(c)) continue;
+      expect("bytes after the reply", SSL_read(c->tls, input, sizeof input), 0);
+      SSL_free(c->tls);
+      close(c->fd);
+    }
+  } while (now_ns() < deadline);
+  return served;
+}
+
+WORKLOAD(handshakes) {
+  configure();
+  drive(run_handshakes);
+}
+
+// A request is due every gap nanoseconds. Its delay counts from then, even if its connection is still busy.
+static long run_paced(int64_t deadline) {
+  long gap = param("gap"), sent = 0, served = 0;
+  for (int64_t due = now_ns(); due < deadline || served < sent;) {
+    struct conn *next = &conns[sent % count];
+    if (due < deadline && due <= now_ns() && next->owed == 0) {
+      next->since = due;
+      send_burst(next);
+      due += gap;
+      sent++;
+    }
+    struct epoll_event *events;
+    for (int i = 0, ready = due < deadline ? look(&events) : await(&events); i < ready; i++) {
+      struct conn *c = events[i].data.ptr;
+      if (!receive(c)) continue;
+      record(now_ns() - c->since);
+      served++;
+    }
+  }
+  return served;
+}
+
+WORKLOAD(paced) {
+  configure();
+  open_all(conns, count);
+  drive(run_paced);
 }

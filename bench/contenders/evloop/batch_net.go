@@ -29,7 +29,10 @@ func init() {
 	operations["dial"] = (*batch).dials
 	operations["datagrams"] = (*batch).datagrams
 	operations["pause"] = (*batch).pauses
-	operations["idle-timeout"] = (*batch).idleTimeouts
+	operations["idle-timeout"] = func(b *batch) { b.timeouts((*evloop.Stream).SetIdleTimeout) }
+	operations["read-timeout"] = func(b *batch) { b.timeouts((*evloop.Stream).SetReadTimeout) }
+	operations["write-timeout"] = (*batch).writeTimeouts
+	operations["detach"] = (*batch).detaches
 	operations["serve"] = (*batch).serves
 	operations["adopt-udp"] = (*batch).adoptUDP
 	operations["dial-udp"] = (*batch).dialUDP
@@ -251,7 +254,28 @@ func (b *batch) pauses() {
 	})
 }
 
-func (b *batch) idleTimeouts() {
+func (b *batch) writeTimeouts() {
+	data := work.Fill(512 << 10) // more than the kernel takes
+	b.timeouts(func(s *evloop.Stream, d time.Duration) {
+		s.SetMaxBacklog(len(data))
+		s.SetWriteTimeout(d)
+		work.Must(s.Write(data))
+	})
+}
+
+func (b *batch) detaches() {
+	streams := collect(b.n, func() *evloop.Stream {
+		fd, _ := b.socketPair()
+		return b.adopt(fd)
+	})
+	done := func(conn net.Conn, err error) {
+		work.Must(b.Adopt(work.Must(conn, err), nil))
+		b.done++
+	}
+	b.time(func() { scattered(streams, func(s *evloop.Stream) { s.Detach(context.Background(), done) }) })
+}
+
+func (b *batch) timeouts(set func(*evloop.Stream, time.Duration)) {
 	streams := collect(b.n, func() *evloop.Stream {
 		fd, _ := b.socketPair()
 		s := b.adopt(fd)
@@ -264,7 +288,7 @@ func (b *batch) idleTimeouts() {
 		})
 		return s
 	})
-	b.time(func() { scattered(streams, func(s *evloop.Stream) { s.SetIdleTimeout(time.Microsecond) }) })
+	b.time(func() { scattered(streams, func(s *evloop.Stream) { set(s, time.Microsecond) }) })
 }
 
 // closeCounted closes a handle that has just been opened, and counts it once it has closed.

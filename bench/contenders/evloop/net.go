@@ -16,10 +16,18 @@ func init() {
 	work.Register("once", once)
 	work.Register("proxy", proxy)
 	work.Register("udp", udp)
+	work.Register("dials", dials)
 }
 
 // listen accepts connections, over TLS with tls=1.
 func listen(l *evloop.Loop, onAccept func(*evloop.Stream)) *evloop.Listener {
+	if work.On("starttls") {
+		config := work.TLSConfig()
+		return work.Must(l.Listen("tcp", work.Loopback, func(s *evloop.Stream) {
+			s.StartTLS(context.Background(), config, work.Check)
+			onAccept(s)
+		}))
+	}
 	if work.On("tls") {
 		return work.Must(l.ListenTLS("tcp", work.Loopback, work.TLSConfig(), onAccept))
 	}
@@ -107,4 +115,20 @@ func udp() {
 	})
 	work.Listening(u.LocalAddr().String())
 	run(l)
+}
+
+func dials() {
+	l, addr := newLoop(), work.Sink()
+	work.Measure(func(n int) {
+		finished := 0
+		startLanes(n, work.Int("flight"), &finished, func(finish func()) func() {
+			done := func(s *evloop.Stream, err error) {
+				work.Must(s, err).Abort()
+				finish()
+			}
+			return func() { l.Dial(context.Background(), "tcp", addr, done) }
+		})
+		run(l)
+		work.Expect("dials", finished, n)
+	}).Report()
 }

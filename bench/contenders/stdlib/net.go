@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/evloop/evloop/bench/internal/work"
 )
@@ -14,6 +16,7 @@ func init() {
 	work.RegisterServices(serve)
 	work.Register("proxy", proxy)
 	work.Register("udp", udp)
+	work.Register("dials", dials)
 }
 
 func listen() net.Listener {
@@ -37,7 +40,7 @@ type server struct {
 }
 
 func serve(service work.Service) {
-	s := &server{Service: service, bufferSize: work.Int("size") * max(1, work.Int("depth"))}
+	s := &server{Service: service, bufferSize: cmp.Or(work.Int("buffer"), work.Int("size")*max(1, work.Int("depth")))}
 	for ln := listen(); ; {
 		go s.handle(work.Must(ln.Accept()))
 	}
@@ -98,4 +101,23 @@ func udp() {
 		work.Check(err)
 		work.Must(conn.WriteToUDPAddrPort(buffer[:n], from))
 	}
+}
+
+// dials resets each connection, as evloop's side does, so that no port is left in TIME_WAIT.
+func dials() {
+	addr := work.Sink()
+	work.Measure(func(n int) {
+		var started atomic.Int64
+		var lanes sync.WaitGroup
+		for range work.Int("flight") {
+			lanes.Go(func() {
+				for started.Add(1) <= int64(n) {
+					conn := work.Must(net.Dial("tcp", addr)).(*net.TCPConn)
+					work.Check(conn.SetLinger(0))
+					work.Check(conn.Close())
+				}
+			})
+		}
+		lanes.Wait()
+	}).Report()
 }

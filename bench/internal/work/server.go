@@ -1,11 +1,13 @@
 package work
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/signal"
@@ -39,6 +41,21 @@ func TLSConfig() *tls.Config {
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
 	der := Must(x509.CreateCertificate(rand.Reader, template, template, public, private))
 	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}}
+}
+
+// Sink returns the address of a listener in this process that closes each connection once its
+// client has.
+func Sink() string {
+	config := net.ListenConfig{KeepAlive: -1}
+	ln := Must(config.Listen(context.Background(), "tcp", Loopback))
+	go func() {
+		for buffer := make([]byte, 1); ; {
+			conn := Must(ln.Accept())
+			_, _ = conn.Read(buffer) // it ends with the client's reset
+			Check(conn.Close())
+		}
+	}()
+	return ln.Addr().String()
 }
 
 // Greeting is what a fan-out server sends to a connection once it has subscribed it.
