@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 
+	"github.com/evloop/evloop/internal/jsonline"
+	"github.com/evloop/evloop/internal/queue"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -169,4 +171,222 @@ func (d *detachMark) drop(cause error) {
 		}
 		l.invoke(d.site.pc, func() { d.done(d.conn, cause) })
 	})
+}
+
+// A transfer is a socket on its way to the peer of an IPC. It waits in the channel's outbox
+// for its turn, and for a stream's output to leave. Then it is a barrier in the channel's
+// output, and then it waits for the answer.
+type transfer struct {
+	request
+	channel *IPC
+	place   queue.Node[outgoing]
+	line    []byte
+	unsent  []byte // of line
+	resends int
+	done    func(error)
+
+	stream   *Stream // or else
+	listener SocketFiler
+	file     *os.File
+	fd       int
+
+	queued  bool // in the outbox
+	ready   bool // fd can be sent
+	offered bool // the peer may have it
+	over    bool
+}
+
+func (t *transfer) start(ctx context.Context, where, kind string, message any) {
+	c, at := t.channel, site{where, funcPC(t.done)}
+	l := c.loop
+	err := l.checkStart(ctx, where)
+	if err == nil {
+		err = t.prepare(where, kind, message)
+	}
+	if err != nil {
+		failRequest(l, withoutResult(t.done), err)
+		if s := t.stream; s != nil && t.done == nil && s.Loop() == l && s.isWritable() {
+			s.reset(err)
+		}
+		return
+	}
+	l.requests.begin(t, at)
+	l.watch(ctx, &t.request)
+	t.place.Value.transfer, t.queued = t, true
+	c.post(&t.place)
+	if t.stream != nil && !t.over {
+		t.stream.lend(t.streamFlushed, t.finish)
+	}
+}
+
+// prepare makes the line, and finds the socket.
+func (t *transfer) prepare(where, kind string, message any) error {
+	c := t.channel
+	defer c.resetEncoded()
+	encoded, err := c.encode(message)
+	if err != nil {
+		return err
+	}
+	t.line = jsonline.Command{Name: jsonline.Handle, Type: kind, Message: encoded}.Line()
+	_, canPass := c.stream.carrier().(transport.Passer)
+	switch {
+	case c.closing || !c.stream.isWritable():
+		return ErrClosed
+	case !canPass:
+		err = errors.ErrUnsupported
+	case t.stream == nil:
+		t.file, t.fd, err = openSocket(t.listener)
+		t.ready = true
+	case t.stream.Loop() != c.loop:
+		err = errors.New("the stream is on another loop")
+	default:
+		t.fd, err = t.stream.socketToLend()
+	}
+	if err != nil {
+		return fmt.Errorf("evloop: %s: %w", where, err)
+	}
+	return nil
+}
+
+func openSocket(ln SocketFiler) (file *os.File, fd int, err error) {
+	if plain, ok := ln.(net.Listener); ok {
+		file, err = transport.ShareListener(plain)
+	} else {
+		file, err = ln.File()
+	}
+	if err != nil {
+		return nil, -1, err
+	}
+	return file, int(file.Fd()), nil
+}
+
+func (t *transfer) streamFlushed(unconsumed int) {
+	if unconsumed > 0 {
+		t.finish(fmt.Errorf("evloop: SendStream: %d bytes of input were read and not consumed, and would be lost", unconsumed))
+		return
+	}
+	t.ready = true
+	if t.channel.sending == t {
+		t.offer()
+	}
+}
+
+// takeTurn is called when everything before the transfer has left the outbox.
+func (t *transfer) takeTurn() {
+	t.queued, t.channel.sending = false, t
+	if t.ready || !t.channel.stream.isWritable() {
+		t.offer()
+	}
+}
+
+func (t *transfer) offer() {
+	pipe := t.channel.stream
+	switch {
+	case pipe.isWritable():
+		t.unsent = t.line
+		pipe.queueBarrier(t)
+	case t.channel.disconnected:
+		t.finish(cmp.Or(pipe.closeError(), errPeerLeft))
+	}
+}
+
+func (t *transfer) reached() (waits Events, done bool) {
+	pipe := t.channel.stream
+	if !t.offered {
+		if t.over {
+			return 0, true
+		}
+		pipe.carrier().(transport.Passer).Pass(t.fd)
+	}
+	n := pipe.sendAhead(t.unsent)
+	t.unsent = t.unsent[n:]
+	if n > 0 {
+		t.setOffered(true)
+	}
+	return Writable, len(t.unsent) == 0
+}
+
+// drop leaves it to channelClosed, which is to follow.
+func (*transfer) drop(error) {}
+
+func (t *transfer) setOffered(offered bool) {
+	t.offered = offered
+	if t.stream != nil && !t.over {
+		t.stream.setShared(offered)
+	}
+}
+
+func (t *transfer) answered(accepted bool) {
+	if !t.offered || len(t.unsent) > 0 {
+		return
+	}
+	t.setOffered(false)
+	switch {
+	case t.over:
+		t.leaveChannel()
+	case accepted:
+		t.finish(nil)
+	case t.resends == jsonline.MaxResends:
+		t.finish(errors.New("evloop: the peer refused the socket: it is closing, or has no room for it"))
+	default:
+		t.resends++
+		t.offer()
+	}
+}
+
+// channelClosed ends a transfer that has had no answer. A peer answers before it uses a
+// socket, so one that has left never did.
+func (t *transfer) channelClosed(cause error) {
+	if cause == nil || isSystemError(cause) {
+		t.setOffered(false)
+		cause = errPeerLeft
+	}
+	t.finish(cause)
+	t.leaveChannel()
+}
+
+func (t *transfer) cancel(cause error) { t.finish(cause) }
+
+func (t *transfer) finish(err error) {
+	if t.over {
+		return
+	}
+	t.over = true
+	l, s := t.channel.loop, t.stream
+	l.requests.end(&t.request)
+	switch {
+	case t.done == nil:
+		l.logUnclaimed(t.site, err)
+	case s == nil:
+		l.enqueue(step(func() { l.invoke(t.site.pc, func() { t.done(err) }) }))
+	default:
+		s.later(func() { s.complete(t.site.pc, func() { t.done(err) }) })
+	}
+	switch {
+	case s == nil:
+		_ = t.file.Close() // a listening socket has no error to report
+	case err == nil:
+		s.release(nil, false)
+	case t.offered || t.done == nil:
+		s.reset(err)
+	default:
+		s.endLoan()
+	}
+	if t.offered {
+		t.channel.sendWaiting() // the answer is still to come, but a Close need not wait for it
+	} else {
+		t.leaveChannel()
+	}
+}
+
+func (t *transfer) leaveChannel() {
+	c := t.channel
+	if t.queued {
+		t.queued = false
+		c.outbox.Remove(&t.place)
+	}
+	if c.sending == t {
+		c.sending = nil
+	}
+	c.sendWaiting()
 }

@@ -3,13 +3,19 @@ package evloop
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"os"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/child"
 	"github.com/evloop/evloop/internal/jsonline"
+	"github.com/evloop/evloop/internal/queue"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // ErrMalformedMessage reports that the peer of an [IPC] sent a line that is not JSON.
@@ -19,14 +25,21 @@ var ErrMalformedMessage = errors.New("evloop: malformed message")
 // that it has been taken.
 var ErrNoParentIPC = child.ErrNoChannel
 
-var errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
+// ErrNoSocket reports that a message has no socket of the kind that was asked for.
+var ErrNoSocket = errors.New("evloop: the message has no such socket")
+
+var (
+	errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
+	errPeerLeft        = fmt.Errorf("evloop: the peer left with a socket unanswered: %w", syscall.EPIPE)
+)
 
 // maxIdleEncoding is the most memory that a channel keeps between two Sends.
 const maxIdleEncoding = 64 << 10
 
 // IPC is a channel for JSON messages between a parent and its child, in Node's
 // format, so either may be a Node process. The parent has it from [Loop.Fork] and the
-// child from [Loop.ParentIPC]. It is active while it has a listener.
+// child from [Loop.ParentIPC]. It is active while it has a listener. A message can carry a
+// connection or a listening socket.
 //
 // It closes when the peer disconnects or exits, after delivering every message that
 // came before. The close callback gets [ErrMalformedMessage] for a line that is not
@@ -35,16 +48,30 @@ const maxIdleEncoding = 64 << 10
 type IPC struct {
 	handle
 	stream    *Stream
-	inbox     jsonline.Decoder
+	inbox     *jsonline.Inbox
 	onMessage func(json.RawMessage)
 	encoded   bytes.Buffer
 	encoder   *json.Encoder
+
+	// As in Node, nothing follows a socket until the peer has answered.
+	sending     *transfer
+	outbox      queue.List[outgoing]
+	outboxBytes int
+	waiting     keepAlive // while the outbox has something
+	lost        error     // why messages in it were never sent
 
 	scheduled    bool   // a delivery is in the pending queue, or running
 	closing      bool   // no more messages are wanted
 	disconnected bool   // the stream has closed
 	cause        error  // why
 	ended        func() // tells the process that it need not wait any longer
+}
+
+// outgoing is one of a message, a Flush and a message with a socket.
+type outgoing struct {
+	line     []byte
+	flushed  func(error)
+	transfer *transfer
 }
 
 // ParentIPC takes the channel to the parent that started this process with [Loop.Fork]
@@ -64,6 +91,7 @@ func (l *Loop) ParentIPC() (*IPC, error) {
 
 func (l *Loop) newIPC(end child.End) *IPC {
 	c := &IPC{handle: l.newHandle(), stream: l.newUnixStream(end.FD)}
+	c.inbox = jsonline.NewInbox((*ipcChannel)(c))
 	c.encoder = json.NewEncoder(&c.encoded)
 	c.encoder.SetEscapeHTML(false)
 	c.stream.Unref()
@@ -86,6 +114,47 @@ func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
 	}
 }
 
+// TakeStream returns the connection that came with the message which OnMessage's function is
+// being given, or [ErrNoSocket]. A socket that is not taken during that call is closed.
+//
+// The stream's input starts with a copy of buffered: any bytes that the sender had read,
+// and put in the message. Like an accepted stream, it is throttled.
+func (c *IPC) TakeStream(buffered []byte) (*Stream, error) {
+	c.loop.checkOwner("IPC.TakeStream")
+	if !c.loop.isOpen() {
+		return nil, ErrClosed
+	}
+	socket, closed := c.inbox.TakeSocket(jsonline.Socket)
+	if socket == nil {
+		return nil, ErrNoSocket
+	}
+	conn, err := socket.Connection()
+	if err != nil {
+		closed()
+		return nil, fmt.Errorf("evloop: TakeStream: %w", err)
+	}
+	s := c.loop.newStream(conn, nil)
+	s.keep(buffered)
+	s.SetThrottle(true)
+	s.observe(closeObserver(closed))
+	return s, nil
+}
+
+// TakeListener is [IPC.TakeStream] for a listening socket, to pass to [Loop.Serve] or
+// [Loop.ServeTLS]. Closing it does not remove a Unix socket's path.
+func (c *IPC) TakeListener() (net.Listener, error) {
+	c.loop.checkOwner("IPC.TakeListener")
+	socket, _ := c.inbox.TakeSocket(jsonline.Server)
+	if socket == nil {
+		return nil, ErrNoSocket
+	}
+	ln, err := socket.Listener()
+	if err != nil {
+		return nil, fmt.Errorf("evloop: TakeListener: %w", err)
+	}
+	return ln, nil
+}
+
 // OnClose sets the close callback. See [Handle].
 func (c *IPC) OnClose(fn func(error)) {
 	c.handle.OnClose(fn)
@@ -106,14 +175,66 @@ func (c *IPC) register() {
 func (c *IPC) Send(message any) error {
 	c.loop.checkOwner("IPC.Send")
 	defer c.resetEncoded()
+	line, err := c.encode(message)
+	switch {
+	case err != nil:
+		return err
+	case c.closing:
+		return ErrClosed
+	case c.sending == nil || !c.stream.isWritable():
+		_, err = c.stream.Write(line)
+		return err
+	case c.outboxBytes > 0 && len(line) > c.stream.maxBacklog()-c.outboxBytes:
+		c.stream.reset(ErrBufferFull)
+		return ErrBufferFull
+	}
+	c.post(&queue.Node[outgoing]{Value: outgoing{line: bytes.Clone(line)}})
+	return nil
+}
+
+// SendStream sends message with a TCP or Unix connection, which moves to the peer: Node
+// gets a net.Socket, and Go calls [IPC.TakeStream]. What was written to s leaves first, and
+// meanwhile s neither reads nor takes writes. Once the peer has the socket, done gets nil and
+// s closes with nil, which its client does not notice. Later messages wait for that.
+//
+// Input that s has read cannot go with the socket, so it must all have been consumed, at the
+// latest by the OnData call that this is called from. Put it in the message if the peer
+// needs it. A TLS stream cannot be sent; send the connection before its handshake.
+//
+// After an error s is as it was, to be served, sent elsewhere or closed. But it is aborted
+// if done is nil, or if ctx or an abort of the channel cut off a peer that may have the socket.
+func (c *IPC) SendStream(ctx context.Context, message any, s *Stream, done func(error)) {
+	require(s != nil, "SendStream", "stream")
+	t := &transfer{channel: c, stream: s, done: done}
+	t.start(ctx, "SendStream", jsonline.Socket, message)
+}
+
+// A SocketFiler is a listener that [IPC.SendListener] can send: a [*Listener], a
+// [*net.TCPListener] or a [*net.UnixListener].
+type SocketFiler interface {
+	Addr() net.Addr
+	File() (*os.File, error)
+}
+
+// SendListener sends message with a duplicate of a listening socket: Node gets a net.Server,
+// and Go calls [IPC.TakeListener]. Once the peer has it, done gets nil; later messages wait
+// for that. Both processes then accept, until one closes its listener, which the sender may
+// do as soon as this returns.
+func (c *IPC) SendListener(ctx context.Context, message any, ln SocketFiler, done func(error)) {
+	require(ln != nil, "SendListener", "listener")
+	t := &transfer{channel: c, listener: ln, done: done}
+	t.start(ctx, "SendListener", jsonline.Server, message)
+}
+
+// encode returns a line that is valid until resetEncoded.
+func (c *IPC) encode(message any) ([]byte, error) {
 	if err := c.encoder.Encode(message); err != nil {
-		return fmt.Errorf("evloop: Send: %w", err)
+		return nil, fmt.Errorf("evloop: Send: %w", err)
 	}
 	if jsonline.IsInternal(c.encoded.Bytes()) {
-		return errReservedMessage
+		return nil, errReservedMessage
 	}
-	_, err := c.stream.Write(c.encoded.Bytes())
-	return err
+	return c.encoded.Bytes(), nil
 }
 
 func (c *IPC) resetEncoded() {
@@ -127,7 +248,14 @@ func (c *IPC) resetEncoded() {
 // reason why they never will. A producer sends a batch and goes on from done.
 func (c *IPC) Flush(done func(error)) {
 	c.loop.checkOwner("IPC.Flush")
-	c.stream.Flush(done)
+	switch {
+	case c.lost != nil && !c.loop.isClosed():
+		failRequest(c.loop, withoutResult(done), c.lost)
+	case c.sending == nil || done == nil:
+		c.stream.Flush(done)
+	default:
+		c.post(&queue.Node[outgoing]{Value: outgoing{flushed: c.loop.cancelWithTask("Flush", done)}})
+	}
 }
 
 // Close delivers the messages sent, then disconnects. Those not yet received are
@@ -138,7 +266,7 @@ func (c *IPC) Close() error {
 		return ErrClosed
 	}
 	c.stopReceiving()
-	c.stream.closeWith(nil)
+	c.sendWaiting()
 	return nil
 }
 
@@ -151,15 +279,52 @@ func (c *IPC) abort(cause error) {
 }
 
 func (c *IPC) stopReceiving() {
-	c.closing, c.onMessage, c.inbox = true, nil, jsonline.Decoder{}
+	c.closing, c.onMessage = true, nil
+	c.inbox.Close()
 	c.setActive(false)
 	c.closeIfDone()
 }
 
 func (c *IPC) site() site { return site{"IPC", funcPC(c.onMessage)} }
 
+// post adds to the outbox.
+func (c *IPC) post(o *queue.Node[outgoing]) {
+	c.outbox.PushBack(o)
+	c.outboxBytes += len(o.Value.line)
+	c.sendWaiting()
+}
+
+// sendWaiting empties the outbox as far as the next socket, and finishes a Close.
+func (c *IPC) sendWaiting() {
+	for c.sending == nil && c.outbox.Len() > 0 {
+		o := c.outbox.Front().Value
+		c.outbox.Remove(c.outbox.Front())
+		c.outboxBytes -= len(o.line)
+		switch {
+		case o.transfer != nil:
+			o.transfer.takeTurn()
+		case o.flushed != nil:
+			c.Flush(o.flushed)
+		case c.stream.isWritable():
+			_, _ = c.stream.Write(o.line) // a failure closes the stream
+		default:
+			c.lost = cmp.Or(c.stream.closeError(), errPeerLeft)
+			c.cause = cmp.Or(c.cause, c.lost)
+			c.loop.noteLoss("evloop: Close dropped messages: %w", c.lost)
+		}
+	}
+	if c.outbox.Len() > 0 {
+		c.waiting.start(c, site{kind: "Send"})
+		return
+	}
+	c.waiting.stop()
+	if c.closing && (c.sending == nil || c.sending.over) {
+		c.stream.closeWith(nil)
+	}
+}
+
 func (c *IPC) receive(p []byte) int {
-	if c.closing || c.cause != nil {
+	if c.cause != nil {
 		return len(p)
 	}
 	c.feed(p)
@@ -174,7 +339,7 @@ func (c *IPC) receive(p []byte) int {
 // before it to be delivered.
 func (c *IPC) feed(p []byte) {
 	limit := c.loop.opts.MaxInput
-	handles, err := c.inbox.Feed(p, limit)
+	err := c.inbox.Feed(p, limit)
 	switch {
 	case c.onMessage == nil && c.inbox.Held() > limit:
 		c.cause = fmt.Errorf("%w: messages have no listener", ErrBufferFull)
@@ -183,10 +348,6 @@ func (c *IPC) feed(p []byte) {
 		c.cause = fmt.Errorf("%w: a message is longer than %d bytes", ErrBufferFull, limit)
 	case err != nil:
 		c.cause = fmt.Errorf("%w: %w", ErrMalformedMessage, err)
-	case handles > 0:
-		// Reading has closed the descriptors. A refusal would only make Node send them again.
-		c.loop.logger().Warn("evloop: a message came with a socket, which was closed")
-		_, _ = c.stream.Write(bytes.Repeat([]byte(jsonline.HandleAck), handles)) // a failure closes the stream
 	}
 }
 
@@ -194,17 +355,23 @@ func (c *IPC) feed(p []byte) {
 // holding it open.
 func (c *IPC) peerExited() {
 	if c.onMessage == nil {
-		c.receive(c.stream.takeInput()) // what a failed write has read
-		c.stream.drainInput(func(p []byte) { c.receive(p) })
+		c.stream.drainInput(c.stream.keep)
+		c.receive(c.stream.takeInput())
 		c.stream.closeWith(nil)
 	}
 }
 
 func (c *IPC) disconnect(cause error) {
-	if cause == nil && c.inbox.Unfinished() {
-		cause = io.ErrUnexpectedEOF
-	}
 	c.disconnected, c.cause = true, cmp.Or(c.cause, cause)
+	if c.inbox.Unfinished() && !c.closing {
+		c.cause = cmp.Or(c.cause, io.ErrUnexpectedEOF)
+	}
+	if t := c.sending; t != nil {
+		t.channelClosed(cause)
+	}
+	if c.onMessage == nil { // nothing else would close them
+		c.inbox.DropHeldSockets()
+	}
 	c.scheduleDelivery()
 	c.closeIfDone()
 }
@@ -222,6 +389,7 @@ func (d *ipcDelivery) run(l *Loop) {
 	c := (*IPC)(d)
 	defer func() { // also when a callback's panic leaves the run
 		c.scheduled = false
+		c.inbox.DropSocket()
 		c.scheduleDelivery()
 		c.closeIfDone()
 	}()
@@ -247,4 +415,41 @@ func (c *IPC) closeIfDone() {
 		c.loop.logger().Warn("evloop: message channel failed", "error", c.cause)
 	}
 	c.finishThen(c.cause, ended)
+}
+
+// ipcChannel is an IPC as its inbox sees it.
+type ipcChannel IPC
+
+func (c *ipcChannel) TakeDescriptor() transport.Passed {
+	if t, ok := c.stream.carrier().(transport.Passer); ok {
+		return t.Take()
+	}
+	return nil
+}
+
+// Reply does not gather, so that no socket is used before its sender could know.
+func (c *ipcChannel) Reply(line []byte) {
+	if c.stream.isWritable() {
+		_, _ = c.stream.Write(line) // a failure closes the stream
+		c.stream.flushNow()
+	}
+}
+
+func (c *ipcChannel) Answered(accepted bool) {
+	if c.sending != nil {
+		c.sending.answered(accepted)
+	}
+}
+
+func (c *ipcChannel) Dropped() {
+	c.loop.logger().Warn("evloop: a message came with a socket, which was closed")
+}
+
+// closeObserver is called after a stream's close callback.
+type closeObserver func()
+
+func (o closeObserver) streamChanged(_ *Stream, event streamEvent) {
+	if event == streamClosed {
+		o()
+	}
 }

@@ -65,6 +65,7 @@ type streamExtras struct {
 	backlog   *backlog
 	linger    *linger
 	shortage  *shortage
+	loan      *loan
 	retry     *Timer // see offerLater
 
 	readErr    error  // takes the place of the end of input
@@ -343,4 +344,76 @@ func (s *Stream) abortOnPanic() {
 		panic(err) // so that OnPanic and OnClose get the same error
 	}
 	panic(v)
+}
+
+// A loan holds a stream still, as for Detach, while its socket is offered to another
+// process. It is the last thing in the output.
+type loan struct {
+	stream  *Stream
+	reading readState // to go back to
+	flushed func(unconsumed int)
+	lost    func(error)
+	waiting bool // for the borrower, and no longer for the output
+	shared  bool // the other process may have the socket, and a reset would be its too
+}
+
+// socketToLend returns the descriptor for lend, or why there is none.
+func (s *Stream) socketToLend() (fd int, err error) {
+	err = s.checkHandOver()
+	fd, polled := s.fd.Number()
+	switch {
+	case err != nil:
+	case s.isPipeDestination():
+		err = errors.New("PipeTo is writing to the stream")
+	case !polled || !s.isBareSocket():
+		err = fmt.Errorf("the stream is not a plain TCP or Unix connection: %w", errors.ErrUnsupported)
+	}
+	return fd, err
+}
+
+// lend calls flushed, from the pending queue, once the kernel has the output. It calls lost
+// if the stream closes before endLoan.
+func (s *Stream) lend(flushed func(unconsumed int), lost func(error)) {
+	s.extras().loan = &loan{stream: s, reading: s.reading, flushed: flushed, lost: lost}
+	s.beginDetach(s.more.loan)
+}
+
+func (s *Stream) setShared(shared bool) {
+	if s.more != nil && s.more.loan != nil {
+		s.more.loan.shared = shared
+	}
+}
+
+func (s *Stream) isShared() bool { return s.more != nil && s.more.loan != nil && s.more.loan.shared }
+
+// endLoan makes the stream what it was before lend, if that was called.
+func (s *Stream) endLoan() {
+	if s.closed || s.extras().loan == nil {
+		return
+	}
+	reading := s.more.loan.reading
+	s.more.loan = nil
+	s.endDetach(reading)
+}
+
+func (n *loan) reached() (waits Events, done bool) {
+	s := n.stream
+	if s.more.loan == n && !n.waiting {
+		n.waiting = true
+		s.loop.enqueue(n)
+	}
+	return 0, s.more.loan != n
+}
+
+func (n *loan) run(*Loop) {
+	if s := n.stream; s.more.loan == n && !s.closed {
+		s.stopLingering() // the wait is no longer for the stream's peer
+		n.flushed(len(s.in.Bytes()))
+	}
+}
+
+func (n *loan) drop(cause error) {
+	if n.stream.more.loan == n {
+		n.lost(cause)
+	}
 }

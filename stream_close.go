@@ -390,7 +390,7 @@ func (s *Stream) release(cause error, reset bool) {
 		return
 	}
 	s.stopWatching()
-	done := s.transport.Close(reset)
+	done := s.transport.Close(reset && !s.isShared())
 	s.finishRelease(cause)
 	if !done {
 		s.owed++
@@ -412,6 +412,22 @@ func (s *Stream) beginDetach(m mark) {
 	s.queueLast(m)
 	if !s.closed {
 		s.keepLingering()
+	}
+}
+
+// endDetach undoes beginDetach, whose mark is now done.
+func (s *Stream) endDetach(reading readState) {
+	s.life = lifeOpen
+	s.stopLingering()
+	s.reopenOutput()
+	s.unsuspendInput(reading)
+	s.updateDelivery()
+}
+
+func (s *Stream) stopLingering() {
+	if g := s.more.linger; g != nil {
+		g.timer.Stop()
+		s.more.linger = nil
 	}
 }
 

@@ -497,6 +497,14 @@ func (s *Stream) isDelivering() bool { return s.delivering }
 // suspendInput keeps input from the application until restoreInput.
 func (s *Stream) suspendInput() { s.reading = readSuspended }
 
+// unsuspendInput goes back to the state before suspendInput.
+func (s *Stream) unsuspendInput(before readState) {
+	if !s.closed {
+		s.reading = before
+		s.resumeInput()
+	}
+}
+
 // takeInput returns a copy of the kept input, and drops that.
 func (s *Stream) takeInput() []byte {
 	defer s.dropInput()

@@ -214,6 +214,12 @@ func (s *Stream) queueLast(m mark) {
 	s.queueBarrier(m)
 }
 
+// reopenOutput undoes queueLast, whose mark is now done.
+func (s *Stream) reopenOutput() {
+	s.writing = writeOpen
+	s.send(nil)
+}
+
 func (s *Stream) queueEnd() {
 	s.writing = writeEnding
 	if s.flow <= flowGathering {

@@ -26,8 +26,13 @@ func decode(input []byte, piece, every, limit int) (got outcome) {
 	}
 	fed := 0
 	for p := range slices.Chunk(input, piece) {
-		handles, err := d.Feed(p, limit)
-		if got.handles += handles; err != nil {
+		err := d.Feed(p, limit, func(c Command) bool {
+			if c.Name == Handle {
+				got.handles++
+			}
+			return c.Name == Handle
+		})
+		if err != nil {
 			got.failed = true
 			break
 		}
@@ -103,7 +108,7 @@ func TestLongMessageMayComeAByteAtATime(t *testing.T) {
 
 func TestEndlessLineIsRefusedAtTheLimit(t *testing.T) {
 	var d Decoder
-	if _, err := d.Feed(bytes.Repeat([]byte("9"), 11), 10); !errors.Is(err, ErrTooLong) || len(d.buf) > 10 {
+	if err := d.Feed(bytes.Repeat([]byte("9"), 11), 10, nil); !errors.Is(err, ErrTooLong) || len(d.buf) > 10 {
 		t.Errorf("error %v, with %d bytes kept", err, len(d.buf))
 	}
 }

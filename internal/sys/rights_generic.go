@@ -3,6 +3,7 @@
 package sys
 
 import (
+	"errors"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,9 @@ func ReadRights(fd int, p, control []byte) (n int, rights []int, err error) {
 		n, used, _, _, err = unix.Recvmsg(fd, p, control, unix.MSG_DONTWAIT)
 		return n, err
 	})
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EMSGSIZE) {
+		return 0, nil, unix.ENOBUFS // macOS has no room for the descriptors; the bytes come without them
+	}
 	if err != nil {
 		return 0, nil, err
 	}

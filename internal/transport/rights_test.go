@@ -14,7 +14,7 @@ import (
 	"github.com/evloop/evloop/internal/sys"
 )
 
-func TestRightsDeliversTheBytesAndClosesWhatCameWithThem(t *testing.T) {
+func TestRightsDeliversTheBytesAndKeepsOneOfTheDescriptors(t *testing.T) {
 	fds, err := sys.SocketPair()
 	if err != nil {
 		t.Fatal(err)
@@ -45,6 +45,7 @@ func TestRightsDeliversTheBytesAndClosesWhatCameWithThem(t *testing.T) {
 	if _, err := r.Read(scratch); !errors.Is(err, io.EOF) {
 		t.Errorf("the end gave %v", err)
 	}
+	r.Take().Close()
 	_ = reading.SetReadDeadline(time.Now().Add(10 * time.Second))
 	if _, err := reading.Read(scratch); !errors.Is(err, io.EOF) {
 		t.Errorf("a passed descriptor is still open: %v", err)
