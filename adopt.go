@@ -13,9 +13,14 @@ import (
 	"github.com/evloop/evloop/internal/transport"
 )
 
-// Adopt takes over a TCP or Unix connection, such as one hijacked from net/http.
+// Adopt takes over a connection of any kind, such as one hijacked from net/http.
 // The stream's input starts with a copy of buffered: the bytes that were read from
-// conn and not yet used. On success conn is closed, and on failure left as it was.
+// conn and not yet used. On success conn must not be used again, not even closed, and
+// its deadlines are void. On failure it is left as it was.
+//
+// Package net's own stream sockets are polled like any other stream's, and its datagram
+// sockets are refused. Anything else, such as a *tls.Conn, is served through its own
+// methods: by one goroutine that reads, and another while there is output.
 //
 // The stream is not throttled, as it may be a client's; a server that replies to
 // requests should call [Stream.SetThrottle].

@@ -20,7 +20,7 @@ type endpointOwner interface {
 	endpointClosed()
 }
 
-// A notifier brings such reports to the loop, merged, through the pending queue.
+// A notifier brings such reports to the loop, merged.
 type notifier struct {
 	loop   *Loop
 	owner  endpointOwner
@@ -29,21 +29,28 @@ type notifier struct {
 
 func (l *Loop) newNotifier(owner endpointOwner) *notifier { return &notifier{loop: l, owner: owner} }
 
-// Notify implements transport.Notifier.
+// Notify implements transport.Notifier. Readiness is news for the poll phase, which keeps
+// no loop alive; the end of a Close is a completion.
 func (n *notifier) Notify(events transport.Events) {
-	if before := n.events.Or(uint32(events)); before == 0 {
-		n.loop.enqueue(n)
+	if events&transport.Closed != 0 {
+		n.loop.enqueue(step(n.owner.endpointClosed))
+		return
+	}
+	if before := n.events.Or(uint32(events)); before != 0 {
+		return
+	}
+	wake := n.loop.news.Add(n)
+	if wake {
+		n.loop.pending.Wake()
 	}
 }
 
-func (n *notifier) run(l *Loop) {
-	events := transport.Events(n.events.Swap(0))
-	switch {
-	case events&transport.Closed != 0:
-		n.owner.endpointClosed()
-	case !n.owner.base().closed && l.isOpen():
+func (n *notifier) deliver() {
+	events := Events(n.events.Swap(0))
+	if !n.owner.base().closed {
 		defer n.owner.updateInterest() // also when a callback's panic leaves the run
-		n.owner.ready(Events(events))
+		n.loop.counts.events++
+		n.owner.ready(events)
 	}
 }
 

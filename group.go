@@ -315,7 +315,7 @@ func (set *portSet) drain(s *portSource) []transport.Connection {
 // portFor finds or opens a port that l has not joined: to listen on port 0 twice means two ports.
 func (set *portSet) portFor(l *Loop, key portKey) (*sharedPort, error) {
 	for _, p := range set.ports {
-		if p.key == key && !slices.ContainsFunc(p.sources, sourcesOf(l)) {
+		if p.key.is(key) && !slices.ContainsFunc(p.sources, sourcesOf(l)) {
 			return p, nil
 		}
 	}
@@ -377,6 +377,7 @@ func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
 		if err := l.Run(ctx); ctx.Err() == nil {
 			l.logger().Error("evloop: a shared port stopped accepting", "listener", p.acceptor.Addr(), "error", err)
 		}
+		p.acceptor.takeHeld()
 		_ = l.Close() // it has no output to lose
 	})
 	p.stop = func() {

@@ -1,11 +1,13 @@
 package evloop
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"reflect"
 	"time"
 
 	"github.com/evloop/evloop/internal/backoff"
@@ -35,6 +37,8 @@ type Listener struct {
 	waiting    queue.FIFO[*handshake] // for one of the MaxHandshakes places
 	begun      int                    // that have one
 
+	unidentified map[*Stream]*job // clients whose wrapper is reading a header, or shaking hands
+
 	conns, maxConns int
 	stopped         bool      // the socket is closed; the close callback waits for handshakes
 	closing         keepAlive // while the socket takes time to close
@@ -54,8 +58,11 @@ func (l *Loop) Listen(network, address string, onAccept func(*Stream)) (*Listene
 	return l.listen(portKey{network: network, address: address}, onAccept)
 }
 
-// Serve is [Loop.Listen] for a TCP or Unix listener that exists already. On success
-// it belongs to the loop, and must not be used again.
+// Serve is [Loop.Listen] for a listener of any kind that exists already. On success it
+// belongs to the loop, and must not be used again. Its connections are served as by
+// [Loop.Adopt], and onAccept gets each once it knows its addresses and has finished any TLS
+// handshake of its own, within [Options.HandshakeTimeout]. If the listener's Accept fails
+// for good, the handle closes with that error.
 func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, error) {
 	l.checkOwner("Loop.Serve")
 	require(socket != nil, "Serve", "listener")
@@ -67,6 +74,15 @@ func (l *Loop) Serve(socket net.Listener, onAccept func(*Stream)) (*Listener, er
 type portKey struct {
 	network, address string
 	socket           net.Listener
+}
+
+// is does not panic for a listener of a type that has no ==, which its address then identifies.
+func (k portKey) is(other portKey) bool {
+	a, b := k.socket, other.socket
+	if a == nil || b == nil || reflect.ValueOf(a).Comparable() {
+		return k == other
+	}
+	return reflect.TypeOf(a) == reflect.TypeOf(b) && reflect.DeepEqual(a.Addr(), b.Addr())
 }
 
 func (k portKey) open() (transport.Listener, error) {
@@ -165,13 +181,27 @@ func (ln *Listener) closeIntake() {
 	if source, shared := ln.socket.(*portSource); shared && source.drain() {
 		return
 	}
-	ln.stop(nil)
+	defer ln.stop(nil) // also when a callback's panic leaves the run
+	ln.takeHeld()
+}
+
+// takeHeld stops a socket that accepts ahead, and serves the clients that it holds.
+func (ln *Listener) takeHeld() {
+	if d, ok := ln.socket.(transport.Drainer); ok && !ln.stopped {
+		for _, c := range d.Drain() {
+			ln.take(c)
+		}
+	}
 }
 
 func (ln *Listener) abort(cause error) {
 	ln.stop(cause)
 	for h := range ln.handshakes.All() {
 		h.stream.release(ErrClosed, false)
+	}
+	for s, wait := range ln.unidentified {
+		s.release(ErrClosed, false)
+		wait.cancel(ErrClosed)
 	}
 }
 
@@ -199,7 +229,7 @@ func (ln *Listener) endpointClosed() {
 }
 
 func (ln *Listener) finishIfIdle() {
-	if ln.stopped && ln.handshakes.Len() == 0 && !ln.closing.inFlight() {
+	if ln.stopped && ln.handshakes.Len()+len(ln.unidentified) == 0 && !ln.closing.inFlight() {
 		ln.finish(ln.cause)
 	}
 }
@@ -243,11 +273,21 @@ func (ln *Listener) ready(Events) {
 			ln.take(c)
 		case errors.Is(err, transport.ErrAgain):
 			return
+		case errors.As(err, new(transport.Ended)):
+			ln.end(errors.Unwrap(err))
 		default:
 			ln.backOff(err)
 		}
 	}
 	ln.updateInterest()
+}
+
+// end closes a listener whose socket will accept no more.
+func (ln *Listener) end(err error) {
+	if ln.onClose == nil {
+		ln.loop.logger().Warn("evloop: the listener has failed", "listener", ln.Addr(), "error", err)
+	}
+	ln.stop(err)
 }
 
 // backOff pauses accepting. The listener stays readable, so going on would spin.
@@ -264,10 +304,53 @@ func (ln *Listener) take(c transport.Connection) {
 		return
 	}
 	ln.conns++
-	if o := ln.origin; o == nil || c.Remote != nil || o.remote != nil || o.local != c.Local {
-		ln.origin = &origin{listener: ln, local: c.Local, remote: c.Remote}
+	from := ln.origin
+	if c.Other != nil || c.Remote != nil {
+		from = newOrigin(c, ln)
+	} else if from == nil || from.local != c.Local {
+		from = newOrigin(c, ln)
+		ln.origin = from
 	}
-	s := ln.loop.newStream(c, ln.origin)
+	s := ln.loop.newStream(c, from)
+	if from.conn == nil || from.conn.Identified() {
+		ln.admit(s)
+	} else {
+		ln.awaitIdentity(s, from.conn)
+	}
+}
+
+// awaitIdentity admits s once its wrapper is ready, so that onAccept can ask who it is.
+func (ln *Listener) awaitIdentity(s *Stream, conn *transport.Conn) {
+	l := ln.loop
+	work := func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, l.opts.HandshakeTimeout)
+		defer cancel()
+		return conn.AwaitIdentity(ctx)
+	}
+	done := func(err error) {
+		delete(ln.unidentified, s)
+		defer ln.finishIfIdle()
+		switch {
+		case s.isReleased():
+		case err == nil && l.isOpen():
+			ln.admit(s)
+		default:
+			s.release(nil, false)
+			ln.handshakeFaults.log(l, "evloop: a client's handshake failed", "listener", ln.Addr(), err)
+		}
+	}
+	wait, err := l.startStep(noLane, site{"handshake", funcPC(ln.onAccept)}, work, done)
+	if err != nil {
+		done(err)
+		return
+	}
+	if ln.unidentified == nil {
+		ln.unidentified = make(map[*Stream]*job)
+	}
+	ln.unidentified[s] = wait
+}
+
+func (ln *Listener) admit(s *Stream) {
 	if ln.tls != nil {
 		ln.shakeHands(s)
 	} else {

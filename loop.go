@@ -16,6 +16,7 @@ import (
 	"github.com/evloop/evloop/internal/mailbox"
 	"github.com/evloop/evloop/internal/meter"
 	"github.com/evloop/evloop/internal/queue"
+	"github.com/evloop/evloop/internal/standin"
 )
 
 // Loop is an event loop. Unless a method says "any goroutine", use a loop and its
@@ -42,6 +43,7 @@ type Loop struct {
 	pending              mailbox.Mailbox[pendingItem]
 	idle, prepare, check hookList
 	descriptors          descriptorTable
+	news                 mailbox.News[newsItem] // from endpoints that have no descriptor
 	immediates           immediateQueue
 	closing              closeQueue
 	timers               timerHeap
@@ -54,6 +56,7 @@ type Loop struct {
 	requests  requestSet
 	yielder   backoff.Yielder
 	spinner   backoff.Spinner
+	bubble    *standin.Waiter // nil unless the loop was made inside testing/synctest
 
 	counts    counts
 	handles   meter.Handles
@@ -98,8 +101,11 @@ func New(opts *Options) (*Loop, error) {
 		return nil, err
 	}
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
+	if standin.InBubble(l.clock.start) {
+		l.bubble = standin.NewWaiter()
+	}
 	l.callbacks.guarded = l.opts.OnPanic != nil
-	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: l.poller.wake})
+	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: l.wakePoller})
 	l.requests.contexts.Init(l.opts.VirtualTime, l.postCancellation)
 	l.observe()
 	if err := l.poller.open(); err != nil {

@@ -19,6 +19,9 @@ func (l *Loop) tick(maySleep bool) {
 
 	l.flush()
 	l.poll(maySleep && !l.busy())
+	if l.news.Waiting() {
+		l.news.Deliver(newsItem.deliver)
+	}
 	l.flush()
 	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
 		room = l.runPending(room)
@@ -66,7 +69,7 @@ func (l *Loop) poll(maySleep bool) {
 
 // shouldSleep reports whether sleeping would delay nothing, and something will end it.
 func (l *Loop) shouldSleep() bool {
-	return !l.busy() && !l.closing.waiting() && l.expectsWork() && !l.interrupted()
+	return !l.busy() && !l.closing.waiting() && !l.news.Waiting() && l.expectsWork() && !l.interrupted()
 }
 
 // A flusher holds output gathered during the tick, so that many small writes leave

@@ -25,8 +25,9 @@ import (
 //		it, also after close.
 //	close() error
 
-// A file called poll_darwin.go builds nowhere else, so the model's build gets a copy.
-//go:generate sh -c "{ printf '// Code generated from poll_darwin.go. DO NOT EDIT.\\n\\n//go:build linux && kqueuemodel\\n\\n'; cat poll_darwin.go; } > poll_model.go"
+// The portable back end and the kqueue model are poll_darwin.go over package standin. A
+// file of that name builds nowhere else, so they get a copy.
+//go:generate sh -c "{ printf '// Code generated from poll_darwin.go. DO NOT EDIT.\\n\\n'; sed -e s/kqueue/standin/g -e '1s/!portable/!(linux || darwin) || portable || (linux \\&\\& kqueuemodel)/' poll_darwin.go; } > poll_other.go"
 
 const (
 	pollBatch = 1024
@@ -72,6 +73,12 @@ type source interface {
 	resource
 	// ready is called in the poll phase with events that the source asked for.
 	ready(Events)
+}
+
+// A newsItem is readiness that a goroutine has seen, and no poller can.
+type newsItem interface {
+	// deliver is called in the poll phase.
+	deliver()
 }
 
 type descriptor struct {
@@ -186,15 +193,26 @@ func (l *Loop) sleep(now, deadline instant) (ready []readiness) {
 	if !asleep {
 		return nil
 	}
-	spins := l.clock.pins == 0 && l.spinner.Begin()
-	if spins {
+	spins := l.clock.pins == 0 && l.bubble == nil && l.spinner.Begin()
+	switch {
+	case spins:
 		ready = l.spin(deadline)
-	} else {
+	case l.bubble != nil && l.descriptors.watching == 0:
+		l.bubble.Sleep(time.Duration(deadline - now))
+	default:
 		ready, l.fault = l.poller.wait(now, deadline)
 	}
 	l.spinner.End(len(ready) > 0)
 	l.pending.EndPoll()
 	return ready
+}
+
+// wakePoller ends a sleep that is not on the mailbox's own channel, from any goroutine.
+func (l *Loop) wakePoller() {
+	if l.bubble != nil {
+		l.bubble.Wake()
+	}
+	l.poller.wake()
 }
 
 // spin polls for a moment, in place of a sleep.

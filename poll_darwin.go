@@ -1,3 +1,5 @@
+//go:build !portable
+
 package evloop
 
 import (
@@ -7,8 +9,7 @@ import (
 	"github.com/evloop/evloop/internal/kqueue"
 )
 
-// poller is the kqueue back end. Go's network poller cannot watch a kqueue, so a waiting
-// loop blocks a thread in kevent.
+// poller is a back end that blocks in a kqueue.Queue, which Go's network poller cannot watch.
 type poller struct {
 	queue kqueue.Queue
 	ready []readiness

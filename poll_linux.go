@@ -1,4 +1,4 @@
-//go:build !kqueuemodel
+//go:build !kqueuemodel && !portable
 
 package evloop
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/evloop/evloop/internal/buffer"
 	"github.com/evloop/evloop/internal/outq"
@@ -51,9 +52,24 @@ type Stream struct {
 
 // An origin is where a connection came from. Accepted TCP streams share theirs.
 type origin struct {
-	listener      *Listener // nil unless it was accepted
-	host          string    // as it was dialled
-	local, remote net.Addr  // remote is nil if the descriptor has it
+	listener      *Listener       // nil unless it was accepted
+	host          string          // as it was dialled
+	local, remote net.Addr        // remote is nil if the descriptor has it
+	conn          *transport.Conn // if not nil, it has the addresses
+}
+
+func newOrigin(c transport.Connection, ln *Listener) *origin {
+	return &origin{listener: ln, local: c.Local, remote: c.Remote, conn: c.Conn()}
+}
+
+func (o *origin) addrs() (local, remote net.Addr) {
+	switch {
+	case o == nil:
+		return nil, nil
+	case o.conn != nil:
+		return o.conn.Addrs()
+	}
+	return o.local, o.remote
 }
 
 // streamExtras is the state that a plain stream with a prompt peer never needs.
@@ -100,24 +116,24 @@ const (
 
 // streamShared is what all the streams of a loop share.
 type streamShared struct {
-	buffered atomic.Int64 // the sum of Buffered; only the loop writes it
-	kept     int          // the sum of the input that waits for OnData
-	blocks   buffer.Pool
-	read     []byte    // lent to each stream in turn
-	spare    []byte    // for reads that no callback sees, since one may have the other
-	flushes  sync.Pool // of *flushMark
-	vec      [sys.MaxVec][]byte
-	tls      transport.TLSBuffers
-	relay    transport.Relay
-	faults   logLimiter
-	closeBy  instant  // see awaitSent
-	ports    *portSet // nil unless the loop is in a group
+	buffered  atomic.Int64 // the sum of Buffered; only the loop writes it
+	kept      int          // the sum of the input that waits for OnData
+	blocks    buffer.Pool
+	read      []byte    // lent to each stream in turn
+	spare     []byte    // for reads that no callback sees, since one may have the other
+	flushes   sync.Pool // of *flushMark
+	vec       [sys.MaxVec][]byte
+	tls       transport.TLSBuffers
+	relay     transport.Relay
+	faults    logLimiter
+	firstWait time.Time // see closingFor
+	ports     *portSet  // nil unless the loop is in a group
 }
 
 // newStream takes ownership of c. A nil from is made from c's addresses.
 func (l *Loop) newStream(c transport.Connection, from *origin) *Stream {
-	if from == nil && c.Local != nil {
-		from = &origin{local: c.Local, remote: c.Remote}
+	if from == nil && (c.Local != nil || c.Conn() != nil) {
+		from = newOrigin(c, nil)
 	}
 	s := &Stream{handle: handle{loop: l}, transport: c.Other, fd: c.FD, origin: from}
 	if c.Other == nil {
@@ -144,10 +160,8 @@ func (s *Stream) Loop() *Loop { return s.loop }
 
 // LocalAddr returns this end's address, also after closing. It is nil for a pipe.
 func (s *Stream) LocalAddr() net.Addr {
-	if s.origin == nil {
-		return nil
-	}
-	return s.origin.local
+	local, _ := s.origin.addrs()
+	return local
 }
 
 // RemoteAddr returns the peer's address, also after closing. It is nil for a pipe.
@@ -155,10 +169,8 @@ func (s *Stream) RemoteAddr() net.Addr {
 	if peer := s.fd.Peer(); peer.IsValid() {
 		return net.TCPAddrFromAddrPort(peer)
 	}
-	if s.origin == nil {
-		return nil
-	}
-	return s.origin.remote
+	_, remote := s.origin.addrs()
+	return remote
 }
 
 // Control calls fn with the stream's descriptor, to get or set socket options, and

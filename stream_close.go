@@ -136,6 +136,8 @@ func (s *Stream) isDelivered() bool {
 	switch {
 	case s.transport.Kind() == transport.Pipe:
 		return true
+	case s.transport.Kind() == transport.Memory && !transport.HalfCloses(s.transport): // only closing can tell the peer
+		return true
 	case s.isBare() && !s.fd.Used(): // no output to protect, but unread input would turn the end into a reset
 		return !s.readAndDiscard()
 	}
@@ -283,15 +285,17 @@ func (s *Stream) abort(cause error) {
 
 // awaitSent gives the kernel a moment to send what it holds, in a loop that is closing.
 func (s *Stream) awaitSent() {
-	l := s.loop
-	for !s.closed && s.transport.Outstanding(transport.Unsent) > 0 {
-		now := l.clock.real()
-		l.streams.closeBy = cmp.Or(l.streams.closeBy, now.add(closeWait))
-		if now >= l.streams.closeBy {
-			return
-		}
+	for !s.closed && s.transport.Outstanding(transport.Unsent) > 0 && s.loop.closingFor() < closeWait {
 		time.Sleep(time.Millisecond)
 	}
+}
+
+// closingFor returns how long ago Loop.Close first waited for output.
+func (l *Loop) closingFor() time.Duration {
+	if l.streams.firstWait.IsZero() {
+		l.streams.firstWait = time.Now()
+	}
+	return time.Since(l.streams.firstWait)
 }
 
 // kernelCanFinish reports whether a plain close, with no loop left to linger, will
@@ -300,7 +304,7 @@ func (s *Stream) kernelCanFinish() bool {
 	if f, ok := s.transport.(transport.Finisher); ok && s.out.Len() > 0 {
 		f.Finish()
 		s.send(nil) // collects the transfer that was under way
-		for before := 0; s.out.Len() != before; {
+		for before := 0; s.out.Len() != before && !s.hasFinishedTooLong(); {
 			before = s.out.Len()
 			s.send(nil)
 		}
@@ -313,6 +317,11 @@ func (s *Stream) kernelCanFinish() bool {
 	}
 	input, _ := s.transport.Read(s.loop.streams.spareBuffer()) // an error means no input
 	return len(input) == 0
+}
+
+// hasFinishedTooLong keeps peers that are slow but steady from holding Loop.Close up.
+func (s *Stream) hasFinishedTooLong() bool {
+	return s.out.Len() > 0 && s.transport.Kind() != transport.Pipe && s.loop.closingFor() >= maxLinger
 }
 
 // reset closes the stream now, in a way that a peer cannot take for an orderly end.

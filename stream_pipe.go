@@ -28,7 +28,8 @@ type pipe struct {
 // PipeTo forwards the stream's input to dst, no faster than dst's peer takes it, and
 // ends with dst.CloseWrite. It replaces OnData and OnEnd, undoes Pause, and switches
 // throttling off on both. Then done gets the number of bytes forwarded, once the
-// kernel has taken them all.
+// kernel has taken them all. A dst that has no CloseWrite is closed instead, and if its
+// own input was still being read, its OnClose gets an error.
 //
 // A failure on either side, or the end of ctx, aborts both, so that a cut transfer
 // never looks whole. Closing the source early aborts dst; closing dst closes both.
@@ -143,8 +144,10 @@ func (p *pipe) endOfInput() {
 	p.ended = true
 	p.src.onData = nil
 	p.src.updateInterest()
-	if err := p.dst.CloseWrite(); err != nil {
-		p.failWrite(err)
+	if p.dst.isWritable() {
+		p.dst.queueEnd()
+	} else {
+		p.failWrite(ErrClosed)
 	}
 }
 

@@ -2,7 +2,9 @@ package evloop
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"syscall"
 
 	"github.com/evloop/evloop/internal/transport"
@@ -44,7 +46,11 @@ const (
 	gatherSize = 64 << 10
 )
 
-var errWriteShut = fmt.Errorf("%w for writing: %w", ErrClosed, syscall.EPIPE)
+var (
+	errWriteShut   = fmt.Errorf("%w for writing: %w", ErrClosed, syscall.EPIPE)
+	errNoHalfClose = fmt.Errorf("evloop: the connection has no CloseWrite: %w", errors.ErrUnsupported)
+	errInputCut    = fmt.Errorf("%w, so PipeTo closed it before its input had ended: %w", errNoHalfClose, io.ErrUnexpectedEOF)
+)
 
 // Write queues all of p or none of it, and never blocks. The caller may reuse p at
 // once. Small writes are gathered, and leave in one system call before the loop
@@ -108,11 +114,15 @@ func (s *Stream) Flush(done func(error)) {
 }
 
 // CloseWrite ends the writing direction once everything written has been sent.
-// Reading goes on, and the stream closes when that has ended too.
+// Reading goes on, and the stream closes when that has ended too. On an adopted connection
+// that has no CloseWrite, it does nothing and the error matches [errors.ErrUnsupported].
 func (s *Stream) CloseWrite() error {
 	s.loop.checkOwner("Stream.CloseWrite")
 	if s.writing != writeOpen {
 		return ErrClosed
+	}
+	if !transport.HalfCloses(s.transport) {
+		return errNoHalfClose
 	}
 	s.queueEnd()
 	return nil
@@ -377,6 +387,9 @@ func (s *Stream) sendEnd() (err error) {
 	if !atOnce {
 		err = s.transport.CloseWrite()
 	}
+	if errors.Is(err, errors.ErrUnsupported) && (s.life != lifeOpen || !transport.HalfCloses(s.transport)) {
+		err = nil // closing will tell it
+	}
 	if err == nil && !s.closed {
 		s.writing = writeEnded
 	}
@@ -392,6 +405,11 @@ func (s *Stream) endWrite() {
 	case s.life != lifeOpen:
 		s.finishClose()
 	case s.reading == readEnded:
+		s.closeWith(nil)
+	case transport.HalfCloses(s.transport):
+	case s.onData != nil:
+		s.closeWith(errInputCut)
+	default:
 		s.closeWith(nil)
 	}
 }

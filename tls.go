@@ -69,6 +69,9 @@ func (s *Stream) ConnectionState() (state tls.ConnectionState, ok bool) {
 	if t, ok := s.carrier().(*transport.TLS); ok {
 		return t.State(), true
 	}
+	if c, ok := s.carrier().(*transport.Conn); ok {
+		return c.State()
+	}
 	return state, false
 }
 

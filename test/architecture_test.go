@@ -104,9 +104,10 @@ func fieldsOf(root rootSource, name string) map[types.Object]bool {
 func TestModelRunsTheSamePollerAsMacOS(t *testing.T) {
 	darwin, err := os.ReadFile("../poll_darwin.go")
 	must(t, err)
-	model, err := os.ReadFile("../poll_model.go")
+	model, err := os.ReadFile("../poll_other.go")
 	must(t, err)
-	if !bytes.HasSuffix(model, darwin) {
-		t.Error("poll_model.go is out of date: run go generate")
+	_, code, _ := bytes.Cut(darwin, []byte("\n")) // after the build constraint
+	if !bytes.HasSuffix(model, bytes.ReplaceAll(code, []byte("kqueue"), []byte("standin"))) {
+		t.Error("poll_other.go is out of date: run go generate")
 	}
 }

@@ -48,10 +48,6 @@ func TestAdoptTakesAHijackedConnectionWithItsBufferedBytes(t *testing.T) {
 
 func TestAdoptLeavesWhatItCannotTake(t *testing.T) {
 	l := newLoop(t, nil)
-	memory, _ := net.Pipe()
-	if _, err := l.Adopt(memory, nil); err == nil {
-		t.Error("adopted a connection with no descriptor")
-	}
 	packets, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
 	_, err = l.Adopt(packets, nil)
@@ -74,6 +70,7 @@ func TestAdoptLeavesWhatItCannotTake(t *testing.T) {
 	wantErr(t, err, os.ErrClosed)
 
 	must(t, l.Close())
+	memory, _ := net.Pipe()
 	_, err = l.Adopt(memory, nil)
 	wantErr(t, err, evloop.ErrClosed)
 	_, err = l.AdoptFile(regular)

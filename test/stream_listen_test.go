@@ -97,9 +97,6 @@ func TestListenErrors(t *testing.T) {
 
 	socket, err := net.Listen("tcp", anyLoopbackPort)
 	must(t, err)
-	if _, err = l.Serve(struct{ net.Listener }{socket}, echoStream); err == nil {
-		t.Error("Serve took a listener with no descriptor")
-	}
 	must(t, socket.Close())
 	_, err = l.Serve(socket, echoStream)
 	wantErr(t, err, net.ErrClosed)

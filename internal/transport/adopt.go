@@ -2,8 +2,6 @@ package transport
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -17,13 +15,9 @@ import (
 // /dev/null among them, cannot be polled.
 type Probe func(fd int) error
 
-// FromConn takes over conn, from any goroutine. On failure conn is left as it was.
-func FromConn(conn net.Conn) (Connection, error) {
-	if c, ok := conn.(adoptable); ok {
-		return c.adopt()
-	}
+func takeSocket(conn net.Conn) (Connection, error) {
 	local := conn.LocalAddr()
-	fd, err := duplicate(conn, local)
+	fd, err := duplicate(conn.(syscall.Conn))
 	if err != nil {
 		return Connection{}, err
 	}
@@ -117,29 +111,9 @@ func FromStandard(f *os.File, direction Events, probe Probe) (Connection, error)
 	return Connection{Other: &blocking{fd: fd, file: file}, Lacks: lacks}, nil
 }
 
-// CheckNetwork returns an error unless a stream can use network.
-func CheckNetwork(network string) error {
-	switch network {
-	case "tcp", "tcp4", "tcp6", "unix":
-		return nil
-	}
-	return fmt.Errorf("%w: a stream's is tcp, tcp4, tcp6 or unix", net.UnknownNetworkError(network))
-}
-
-// duplicate returns a non-blocking descriptor for a connection or listener whose address is local.
-func duplicate(socket io.Closer, local net.Addr) (fd int, err error) {
-	if err := CheckNetwork(local.Network()); err != nil {
-		return -1, err
-	}
-	// A wrapper may show the descriptor of what it embeds, but using that would bypass it.
-	var raw syscall.Conn
-	switch socket.(type) {
-	case *net.TCPConn, *net.UnixConn, *net.TCPListener, *net.UnixListener:
-		raw = socket.(syscall.Conn)
-	default:
-		return -1, fmt.Errorf("a %T is not one of package net's sockets", socket)
-	}
-	if fd, err = sys.Dup(raw); err != nil {
+// duplicate returns a non-blocking descriptor for one of package net's sockets.
+func duplicate(socket syscall.Conn) (fd int, err error) {
+	if fd, err = sys.Dup(socket); err != nil {
 		return -1, err
 	}
 	// Passing a socket's file to a child process makes every duplicate blocking.

@@ -1,13 +1,13 @@
+//go:build (linux || darwin) && !portable
+
 package transport
 
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -15,19 +15,6 @@ import (
 
 	"github.com/evloop/evloop/internal/sys"
 )
-
-// A Listener is where connections come from. It is Readable while it has some.
-type Listener interface {
-	Endpoint
-	Addr() net.Addr
-	// Number returns the descriptor to poll, if there is one.
-	Number() (fd int, ok bool)
-	// Accept returns the next connection, or ErrAgain.
-	Accept() (Connection, error)
-	// Close stops listening. It is not orderly if the loop is failing or being closed.
-	// If it returns false, the notifier gets Closed when it has finished.
-	Close(orderly bool) (done bool)
-}
 
 // socketListener is a listening socket that the loop polls.
 type socketListener struct {
@@ -45,11 +32,7 @@ type socketListener struct {
 	lastLocal net.Addr
 }
 
-// Listen listens as package net does.
-func Listen(network, address string) (Listener, error) {
-	if err := CheckNetwork(network); err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
-	}
+func listen(network, address string) (Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // its sockets do not pass their options on
 	if network != "unix" {
@@ -71,8 +54,7 @@ func Listen(network, address string) (Listener, error) {
 	return ln, nil
 }
 
-// FromListener takes over socket. On failure it is left as it was.
-func FromListener(socket net.Listener) (Listener, error) {
+func takeListener(socket net.Listener) (Listener, error) {
 	ln, err := fromListener(socket, false)
 	if err != nil {
 		return nil, err
@@ -81,7 +63,7 @@ func FromListener(socket net.Listener) (Listener, error) {
 }
 
 func fromListener(socket net.Listener, tuned bool) (*socketListener, error) {
-	fd, err := duplicate(socket, socket.Addr())
+	fd, err := duplicate(socket.(syscall.Conn))
 	if err != nil {
 		return nil, err
 	}
@@ -158,41 +140,4 @@ func (ln *socketListener) Close(bool) (done bool) {
 		ln.path.remove()
 	}
 	return true
-}
-
-// socketPath is the file of a Unix listener.
-type socketPath struct {
-	original *net.UnixListener // only it knows whether the file is to be removed
-	made     bool              // by Listen, so it is
-	shared   bool              // another process may have the socket
-	absolute string
-	file     fs.FileInfo // nil if there is none
-}
-
-func newSocketPath(original *net.UnixListener) *socketPath {
-	p := &socketPath{original: original}
-	p.absolute, _ = filepath.Abs(original.Addr().String()) // empty on failure, which finds no file
-	p.file, _ = os.Lstat(p.absolute)
-	return p
-}
-
-// remove spares a path that a successor has taken over, with this socket or with another.
-func (p *socketPath) remove() {
-	if p.shared {
-		p.original.SetUnlinkOnClose(false)
-		_ = p.original.Close() // so that only other holders of the socket count
-		p.made = p.made && isAbandoned(p.absolute)
-	}
-	if p.made || !p.isAt(p.original.Addr().String()) {
-		p.original.SetUnlinkOnClose(false)
-	}
-	if p.made && p.isAt(p.absolute) {
-		_ = os.Remove(p.absolute) // as in package net, a failure is nobody's to handle
-	}
-	_ = p.original.Close() // its first owner may have closed it too
-}
-
-func (p *socketPath) isAt(name string) bool {
-	now, err := os.Lstat(name)
-	return err == nil && p.file != nil && os.SameFile(now, p.file)
 }

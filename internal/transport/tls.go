@@ -201,7 +201,10 @@ func (t *TLS) CloseWrite() error {
 	}
 	switch {
 	case err == nil:
-		return t.Transport.CloseWrite()
+		if err := t.Transport.CloseWrite(); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+		return nil
 	case !WouldBlock(err) && t.onlyEndLeft():
 		return nil // if the input was cut short as well, Read says so
 	}

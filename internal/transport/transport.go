@@ -1,5 +1,6 @@
 // Package transport is what carries a stream's bytes: a descriptor, TLS around another
-// transport, or a descriptor served by goroutines. A transport knows nothing of the loop.
+// transport, or anything with blocking methods, served by goroutines.
+// A transport knows nothing of the loop.
 package transport
 
 import (
@@ -65,9 +66,10 @@ type Kind uint8
 
 // The kinds.
 const (
-	Pipe Kind = iota + 1 // or a terminal or a file: it is closed as soon as it has the bytes
-	Unix                 // a connection whose peer has the bytes once they are written
-	TCP                  // a connection whose bytes take time, and which can be reset
+	Pipe   Kind = iota + 1 // or a terminal or a file: it is closed as soon as it has the bytes
+	Unix                   // a connection whose peer has the bytes once they are written
+	TCP                    // a connection whose bytes take time, and which can be reset
+	Memory                 // a connection whose peer has read the bytes once they are written
 )
 
 // Stage is a part of the way that written bytes take.
@@ -99,7 +101,7 @@ type Connection struct {
 	FD FD
 	// Other is the transport if FD is not.
 	Other Transport
-	// Remote is nil if FD has it. Both are nil for a pipe.
+	// Remote is nil if FD has it. Both are nil for a pipe, and for a Conn, which has its own.
 	Local, Remote net.Addr
 	// Input has been read from it already.
 	Input []byte

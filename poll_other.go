@@ -1,6 +1,6 @@
 // Code generated from poll_darwin.go. DO NOT EDIT.
 
-//go:build linux && kqueuemodel
+//go:build !(linux || darwin) || portable || (linux && kqueuemodel)
 
 package evloop
 
@@ -8,13 +8,12 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/evloop/evloop/internal/kqueue"
+	"github.com/evloop/evloop/internal/standin"
 )
 
-// poller is the kqueue back end. Go's network poller cannot watch a kqueue, so a waiting
-// loop blocks a thread in kevent.
+// poller is a back end that blocks in a standin.Queue, which Go's network poller cannot watch.
 type poller struct {
-	queue kqueue.Queue
+	queue standin.Queue
 	ready []readiness
 }
 
@@ -22,7 +21,7 @@ func (p *poller) open() error { return p.queue.Open(pollBatch) }
 
 // set relies on both packages giving the directions the same values.
 func (p *poller) set(fd int, from, to Events) error {
-	return p.queue.Set(fd, kqueue.Events(from), kqueue.Events(to))
+	return p.queue.Set(fd, standin.Events(from), standin.Events(to))
 }
 
 func (p *poller) poll() ([]readiness, error) { return p.translate(p.queue.Poll()) }
@@ -44,7 +43,7 @@ func (p *poller) wake() { p.queue.Wake() }
 
 func (p *poller) close() error { return p.queue.Close() }
 
-func (p *poller) translate(events []kqueue.Event, err error) ([]readiness, error) {
+func (p *poller) translate(events []standin.Event, err error) ([]readiness, error) {
 	p.ready = p.ready[:0]
 	for _, e := range events {
 		p.ready = append(p.ready, readiness{e.FD, Events(e.Events)})
