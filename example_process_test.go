@@ -1,3 +1,5 @@
+//go:build unix
+
 package evloop_test
 
 import (
@@ -9,6 +11,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"syscall"
 
 	"github.com/evloop/evloop"
 )
@@ -141,4 +144,27 @@ func ExampleLoop_Stdout() {
 	// Output:
 	// first, without blocking the loop
 	// then, once that is out: <nil>
+}
+
+func ExampleSignal() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	_, err = loop.Notify(func(sig os.Signal) {
+		fmt.Println("stopping on", sig)
+		loop.Stop()
+	}, os.Interrupt, syscall.SIGTERM)
+	if err == nil {
+		err = syscall.Kill(os.Getpid(), syscall.SIGTERM)
+	}
+	if err == nil {
+		err = loop.Run(context.Background())
+	}
+	if err != nil {
+		log.Print(err)
+	}
+	// Output: stopping on terminated
 }

@@ -1,13 +1,13 @@
 package evloop_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/dnstest"
@@ -36,29 +36,6 @@ func ExampleReceiver() {
 	// one
 	// two
 	// no more
-}
-
-func ExampleSignal() {
-	loop, err := evloop.New(nil)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer loop.Close()
-
-	_, err = loop.Notify(func(sig os.Signal) {
-		fmt.Println("stopping on", sig)
-		loop.Stop()
-	}, os.Interrupt, syscall.SIGTERM)
-	if err == nil {
-		err = syscall.Kill(os.Getpid(), syscall.SIGTERM)
-	}
-	if err == nil {
-		err = loop.Run(context.Background())
-	}
-	if err != nil {
-		log.Print(err)
-	}
-	// Output: stopping on terminated
 }
 
 func ExampleFile() {
@@ -123,4 +100,39 @@ func ExampleLoop_LookupHost() {
 		log.Print(err)
 	}
 	// Output: [192.0.2.7] <nil>
+}
+
+func ExampleUDP() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	server, err := loop.ListenUDP("udp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server.OnDatagram(func(p []byte, from netip.AddrPort, err error) {
+		if err == nil {
+			server.SendTo(bytes.ToUpper(p), from, nil)
+		}
+	})
+
+	ctx := context.Background()
+	loop.DialUDP(ctx, "udp", server.LocalAddr().String(), func(client *evloop.UDP, err error) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		client.OnDatagram(func(p []byte, _ netip.AddrPort, err error) {
+			fmt.Println(string(p), err)
+			client.Close()
+			server.Close()
+		})
+		client.Send([]byte("hello"), nil)
+	})
+	if err := loop.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+	// Output: HELLO <nil>
 }

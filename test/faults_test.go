@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -268,7 +267,7 @@ func TestFaultsInOpeningAreReportedAndLeakNothing(t *testing.T) {
 			l.Dial(ctx, "tcp", server.Addr().String(), func(_ *evloop.Stream, err error) { done(err) })
 		},
 		"Fork": func(l *evloop.Loop, done func(error)) {
-			if p, err := l.Fork(exec.Command("true"), evloop.PipeStdin|evloop.PipeStdout|evloop.PipeStderr); err != nil {
+			if p, err := l.Fork(tool("true"), evloop.PipeStdin|evloop.PipeStdout|evloop.PipeStderr); err != nil {
 				done(err)
 			} else {
 				p.OnClose(done)

@@ -42,7 +42,7 @@ func TestFloodLeavesRoomForTimersAndIO(t *testing.T) {
 				}
 			}
 			l.Every(0, check(&atTimer)).Unref()
-			watchReadable(t, l, readableFD(t), check(&atEvent)).Unref()
+			inEveryPoll(t, l, check(&atEvent)).Unref()
 			run(t, l)
 			if ran != floodSize || atEvent == 0 || atTimer == 0 {
 				t.Errorf("%d ran; the last event came after %d, and the last timer after %d", ran, atEvent, atTimer)

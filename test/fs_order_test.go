@@ -8,10 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestFileOperationsTakeEffectInTheOrderStarted(t *testing.T) {
@@ -102,7 +102,7 @@ func TestLoopCloseReportsWritesThatWaitedTheirTurn(t *testing.T) {
 func newFIFO(t *testing.T) string {
 	t.Helper()
 	name := filepath.Join(t.TempDir(), "fifo")
-	must(t, syscall.Mkfifo(name, 0o600))
+	testos.MakeFIFO(t, name)
 	return name
 }
 

@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // resultOf runs l until the request that start begins has completed.
@@ -106,7 +107,7 @@ func TestWholeFilesGoOutAndComeBack(t *testing.T) {
 func TestReadFileReadsAFileOfUnknownSize(t *testing.T) {
 	l := newLoop(t, nil)
 	name, want := filepath.Join(t.TempDir(), "fifo"), fileNoise(300_000)
-	must(t, syscall.Mkfifo(name, 0o600))
+	testos.MakeFIFO(t, name)
 	l.WriteFile(t.Context(), name, want, 0, nil)
 	got, err := resultOf(t, l, func(done func([]byte, error)) { l.ReadFile(t.Context(), name, done) })
 	if err != nil || !bytes.Equal(got, want) {
@@ -251,12 +252,12 @@ func TestFileClosesEvenIfThePoolsQueueIsFull(t *testing.T) {
 	l.Stat(t.Context(), ".", nil)
 	_, err := resultOf(t, l, func(done func(fs.FileInfo, error)) { f.Stat(t.Context(), done) })
 	wantErr(t, err, evloop.ErrQueueFull)
-	open := openDescriptors(t)
+	open := testos.OpenDescriptors(t)
 	must(t, errorOf(t, l, func(done func(error)) {
 		f.OnClose(done)
 		must(t, f.Close())
 	}))
-	if openDescriptors(t) != open-1 {
+	if testos.OpenDescriptors(t) != open-1 {
 		t.Error("the descriptor is still open")
 	}
 }
@@ -265,7 +266,7 @@ func TestFileThatNobodyWillGetIsClosed(t *testing.T) {
 	for name, want := range map[string]error{"cancelled": context.Canceled, "no done": nil, "loop closed": evloop.ErrClosed} {
 		t.Run(name, func(t *testing.T) {
 			l := oneSlotLoop(t, 0)
-			path, before := fileWith(t, nil), openDescriptors(t)
+			path, before := fileWith(t, nil), testos.OpenDescriptors(t)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			var got error
@@ -279,7 +280,7 @@ func TestFileThatNobodyWillGetIsClosed(t *testing.T) {
 			}
 			l.Open(ctx, path, done)
 			takeFileSlot(t, l)()
-			if openDescriptors(t) != before+1 {
+			if testos.OpenDescriptors(t) != before+1 {
 				t.Fatal("the file has not been opened")
 			}
 			switch name {
@@ -292,7 +293,7 @@ func TestFileThatNobodyWillGetIsClosed(t *testing.T) {
 				run(t, l)
 			}
 			wantErr(t, got, want)
-			if openDescriptors(t) > before {
+			if testos.OpenDescriptors(t) > before {
 				t.Error("the file is still open")
 			}
 		})

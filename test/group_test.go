@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // greeters is a group whose loops send each client their id, and then echo.
@@ -324,7 +325,7 @@ func TestGroupShutdownServesTheClientsThatWaitedForALoop(t *testing.T) {
 				return ln, err
 			})
 			releases := []func(){g.block(0), g.block(1)}
-			before := openDescriptors(t)
+			before := testos.OpenDescriptors(t)
 			conns := make([]net.Conn, 140) // more than the loops take in a turn
 			for i := range conns {
 				conns[i] = g.dial()
@@ -332,7 +333,7 @@ func TestGroupShutdownServesTheClientsThatWaitedForALoop(t *testing.T) {
 			// On a slow machine the loops count as stalled, and the last clients are never accepted.
 			accepted := 0
 			for deadline := time.Now().Add(time.Second); accepted < len(conns) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-				accepted = min(openDescriptors(t)-before-len(conns), len(conns))
+				accepted = min(testos.OpenDescriptors(t)-before-len(conns), len(conns))
 			}
 			if accepted <= 0 {
 				t.Fatal("no client was accepted")

@@ -3,16 +3,14 @@ package test_test
 import (
 	"context"
 	"errors"
-	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // patience bounds every wait, so that a hang is a failure with a name.
@@ -23,34 +21,13 @@ const patience = 30 * time.Second
 // run in parallel.
 func checkLeaks(t testing.TB) {
 	t.Helper()
-	goroutines, before := goleak.IgnoreCurrent(), openDescriptors(t)
+	goroutines, before := goleak.IgnoreCurrent(), testos.OpenDescriptors(t)
 	t.Cleanup(func() {
 		goleak.VerifyNone(t, goroutines)
-		if after := openDescriptors(t); after > before {
+		if after := testos.OpenDescriptors(t); after > before {
 			t.Errorf("%d descriptors are open, and %d were at the start", after, before)
 		}
 	})
-}
-
-// On macOS the first Notify opens a pipe that stays, which is no leak of the test that makes it.
-func init() {
-	c := make(chan os.Signal, 1)
-	signal.Notify(c, syscall.SIGWINCH)
-	signal.Stop(c)
-}
-
-func openDescriptors(t testing.TB) int {
-	t.Helper()
-	// The first pipe makes the runtime open its own poller, which then stays.
-	r, w, err := os.Pipe()
-	must(t, err)
-	must(t, errors.Join(r.Close(), w.Close()))
-	dir, err := os.Open("/dev/fd")
-	must(t, err)
-	defer dir.Close()
-	names, err := dir.Readdirnames(-1)
-	must(t, err)
-	return len(names)
 }
 
 // newLoop returns a loop that is closed, and checked for leaks, when the test ends.

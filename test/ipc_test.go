@@ -15,10 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const echoChildVar = "EVLOOP_TEST_ECHO_CHILD"
@@ -48,6 +47,7 @@ func echoChildEnv() []string {
 }
 
 func nodeScript(t *testing.T, script string, args ...string) *exec.Cmd {
+	testos.NeedUnix(t, "a channel that Node can use")
 	cmd := exec.Command("node", append([]string{"-e", script}, args...)...)
 	if cmd.Err != nil {
 		t.Skip("node is not installed")
@@ -57,6 +57,7 @@ func nodeScript(t *testing.T, script string, args ...string) *exec.Cmd {
 
 func fork(t *testing.T, l *evloop.Loop, cmd *exec.Cmd) *evloop.Process {
 	t.Helper()
+	needProgram(t, cmd)
 	cmd.Stderr = os.Stderr
 	p, err := l.Fork(cmd, 0)
 	must(t, err)
@@ -72,15 +73,14 @@ func messagesOf(c *evloop.IPC) *trace {
 
 // inheritChannel makes it look as if a parent, which has the end returned, had forked this process.
 func inheritChannel(t *testing.T) (fd int, parent *os.File) {
-	fds, err := sys.SocketPair()
-	must(t, err)
-	_, err = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFD, 0)
-	must(t, err)
-	t.Setenv("NODE_CHANNEL_FD", strconv.Itoa(fds[0]))
+	near, parent := testos.SocketPair(t)
+	fd, err := sys.Dup(near)
+	must(t, errors.Join(err, near.Close()))
+	testos.Inheritable(t, fd)
+	t.Setenv("NODE_CHANNEL_FD", strconv.Itoa(fd))
 	t.Setenv("NODE_CHANNEL_SERIALIZATION_MODE", "json")
-	parent = os.NewFile(uintptr(fds[1]), "parent")
 	t.Cleanup(func() { _ = parent.Close() })
-	return fds[0], parent
+	return fd, parent
 }
 
 // channelThatWasSent returns a channel whose peer has sent input and gone.
@@ -95,7 +95,9 @@ func channelThatWasSent(t *testing.T, l *evloop.Loop, input string) *evloop.IPC 
 
 func testEchoChild(t *testing.T, cmd *exec.Cmd) {
 	l := newLoop(t, nil)
-	cmd.ExtraFiles = []*os.File{os.Stderr} // so the channel is not descriptor 3
+	if testos.Unix {
+		cmd.ExtraFiles = []*os.File{os.Stderr} // so the channel is not descriptor 3
+	}
 	p := fork(t, l, cmd)
 	sent := []string{`null`, `"a\nb <é世>"`, `{"cmd":"NODE_"}`, `"` + strings.Repeat("x", 1<<20) + `"`}
 	for i := range 1000 {
@@ -257,7 +259,7 @@ func TestChannelDoesNotPassToGrandchildren(t *testing.T) {
 	fd, _ := inheritChannel(t)
 	before := outputOf(spawn(t, l, look(fd), evloop.PipeStdout).Stdout)
 	run(t, l)
-	must(t, unix.Close(fd))
+	sys.Close(fd)
 
 	fd, _ = inheritChannel(t)
 	_, err := l.ParentIPC()
@@ -273,7 +275,7 @@ func TestChannelDoesNotPassToGrandchildren(t *testing.T) {
 func TestParentIPCRefusesWhatIsNoJSONChannel(t *testing.T) {
 	l := newLoop(t, nil)
 	fd, _ := inheritChannel(t)
-	defer unix.Close(fd)
+	defer sys.Close(fd)
 	t.Setenv("NODE_CHANNEL_SERIALIZATION_MODE", "advanced")
 	if _, err := l.ParentIPC(); err == nil || !strings.Contains(err.Error(), "advanced") {
 		t.Errorf("got error %v", err)

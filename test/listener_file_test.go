@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"os/exec"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +25,7 @@ func saysAndCloses(text string) func(*evloop.Stream) {
 // succeed closes ln, and checks that a client who came in between reaches a successor on file.
 func succeed(t *testing.T, file *os.File, addr net.Addr, closeOld func()) {
 	t.Helper()
-	child := exec.Command("true")
+	child := tool("true")
 	child.ExtraFiles = []*os.File{file}
 	must(t, child.Run())
 	if flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK == 0 {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 type aliveOwner struct{ calls int }
@@ -68,8 +69,10 @@ func TestWhyAliveLeavesOutWhatDoesNotCount(t *testing.T) {
 	l.Immediate(aliveCallback).Unref()
 	l.Immediate(aliveCallback).Stop()
 	l.Hold()()
-	_, err := l.Watch(readablePipe(t), 0, func(evloop.Events) {})
-	must(t, err)
+	if !testos.Portable {
+		_, err := l.Watch(readableFD(t), 0, func(evloop.Events) {})
+		must(t, err)
+	}
 	if reasons := l.WhyAlive(); len(reasons) > 0 || l.Alive() {
 		t.Errorf("Alive is %v because of %v", l.Alive(), reasons)
 	}

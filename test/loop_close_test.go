@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // oneOfEachHandle returns a started handle of each kind in the core.
 func oneOfEachHandle(t *testing.T, l *evloop.Loop, fn func()) []evloop.Handle {
 	return []evloop.Handle{
 		l.AfterFunc(0, fn), l.Every(0, fn), l.NewIdle(fn), l.NewPrepare(fn), l.NewCheck(fn),
-		watchReadable(t, l, readableFD(t), fn),
+		inEveryPoll(t, l, fn),
 	}
 }
 
@@ -115,7 +116,6 @@ func TestLoopCloseFinishesAndReportsAPanic(t *testing.T) {
 
 func TestClosedLoopRefusesOrIgnoresEverything(t *testing.T) {
 	l := newLoop(t, nil)
-	fd := readableFD(t)
 	var tr trace
 	never := tr.fn("callback")
 	handles := oneOfEachHandle(t, l, never)
@@ -125,7 +125,7 @@ func TestClosedLoopRefusesOrIgnoresEverything(t *testing.T) {
 	release := l.Hold()
 	must(t, l.Close())
 
-	_, watchErr := l.Watch(fd, evloop.Readable, func(evloop.Events) {})
+	_, watchErr := l.Watch(0, evloop.Readable, func(evloop.Events) {})
 	for _, err := range []error{
 		l.Run(t.Context()), l.RunOnce(), l.RunNoWait(), l.Close(), l.Post(never), l.Call(t.Context(), never), watchErr,
 	} {
@@ -155,14 +155,18 @@ func TestClosedLoopRefusesOrIgnoresEverything(t *testing.T) {
 
 func TestThousandLoopsLeaveNothingBehind(t *testing.T) {
 	checkLeaks(t)
-	fd := readableFD(t)
+	watch := func(*evloop.Loop) {}
+	if !testos.Portable {
+		fd := readableFD(t)
+		watch = func(l *evloop.Loop) { watchReadable(t, l, fd, nop) }
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	t.Cleanup(cancel)
 	for range 1000 {
 		l, err := evloop.New(nil)
 		must(t, err)
 		l.AfterFunc(time.Hour, nop)
-		watchReadable(t, l, fd, nop)
+		watch(l)
 		evloop.Submit(ctx, l, nopWork, nil)
 		evloop.Compute(ctx, l, nopWork, nil)
 		evloop.Go(ctx, l, nopWork, nil)

@@ -2,15 +2,16 @@ package test_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func nop() {}
@@ -45,30 +46,37 @@ func textLogger() (*slog.Logger, *strings.Builder) {
 	return slog.New(slog.NewTextHandler(text, nil)), text
 }
 
-// fdPair returns two connected sockets, closed when the test ends.
+// fdPair returns two connected sockets to watch, closed when the test ends.
 func fdPair(t testing.TB) (a, b int) {
 	t.Helper()
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	must(t, err)
-	t.Cleanup(func() {
-		must(t, unix.Close(fds[0]))
-		must(t, unix.Close(fds[1]))
-	})
-	return fds[0], fds[1]
+	near, far := filePair(t)
+	return int(near.Fd()), int(far.Fd())
 }
 
-// readableFD returns a socket with one byte waiting.
+// readableFD returns a socket to watch, with one byte waiting.
 func readableFD(t testing.TB) int {
 	t.Helper()
-	a, b := fdPair(t)
-	sendByte(t, b)
-	return a
+	near, far := filePair(t)
+	_, err := far.Write([]byte{0})
+	must(t, err)
+	return int(near.Fd())
 }
 
-func sendByte(t testing.TB, fd int) {
+func filePair(t testing.TB) (a, b *os.File) {
 	t.Helper()
-	_, err := unix.Write(fd, []byte{0})
-	must(t, err)
+	testos.NeedNative(t, "Watch")
+	a, b = testos.SocketPair(t)
+	t.Cleanup(func() { must(t, errors.Join(a.Close(), b.Close())) })
+	return a, b
+}
+
+// inEveryPoll calls fn in each tick's poll phase, or just after it where nothing can be watched.
+func inEveryPoll(t testing.TB, l *evloop.Loop, fn func()) evloop.Handle {
+	t.Helper()
+	if testos.Portable {
+		return l.NewCheck(fn)
+	}
+	return watchReadable(t, l, readableFD(t), fn)
 }
 
 func watchReadable(t testing.TB, l *evloop.Loop, fd int, fn func()) *evloop.Watcher {

@@ -11,9 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestLoopWithoutWorkReturnsWithNoCallback(t *testing.T) {
@@ -190,11 +189,6 @@ func TestErrClosedMatchesPackageNet(t *testing.T) {
 }
 
 func TestIdleLoopNeitherTicksNorUsesCPU(t *testing.T) {
-	cpuTime := func() time.Duration {
-		var u unix.Rusage
-		must(t, unix.Getrusage(unix.RUSAGE_SELF, &u))
-		return time.Duration(u.Utime.Nano() + u.Stime.Nano())
-	}
 	inEachSleep(t, func(t *testing.T, l *evloop.Loop) {
 		// Work of each kind comes first, since what it leaves behind must be quiet too.
 		l.AfterFunc(time.Millisecond, nop)
@@ -208,13 +202,13 @@ func TestIdleLoopNeitherTicksNorUsesCPU(t *testing.T) {
 		for range 10 {
 			ctx, cancel := context.WithTimeout(t.Context(), window)
 			ticks = 0
-			before := cpuTime()
+			before := testos.CPUTime(t)
 			wantErr(t, l.Run(ctx), context.DeadlineExceeded)
 			cancel()
 			if ticks > 1 {
 				t.Fatalf("%d ticks with nothing to do", ticks)
 			}
-			if cpuTime()-before < window/20 {
+			if testos.CPUTime(t)-before < window/20 {
 				return
 			}
 		}

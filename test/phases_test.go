@@ -6,9 +6,11 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestOneTickRunsEveryPhaseInOrder(t *testing.T) {
+	testos.NeedNative(t, "Watch")
 	l := newLoop(t, nil)
 	r, w, err := os.Pipe()
 	must(t, err)

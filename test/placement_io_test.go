@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
-	"github.com/evloop/evloop/internal/sys"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // sendOne writes a byte to s, and reports when it has left.
@@ -85,7 +85,7 @@ func socketProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error)
 			sendOne(t, s, done)
 		},
 		"AdoptFile": func(done end) {
-			ours, far := openPair(t, sys.Pipe, false)
+			ours, far := openPipe(t, false)
 			t.Cleanup(func() { far.Close() })
 			s, err := l.AdoptFile(ours)
 			must(t, err)
@@ -138,11 +138,11 @@ func socketProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error)
 func processProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error)) {
 	type end = func(error)
 	standard := func(file **os.File, open func() (*evloop.Stream, error)) *evloop.Stream {
-		return openStandard(t, file, openBlocking(t, fileWith(t, []byte("data")), os.O_RDWR), open)
+		return openStandard(t, file, testos.OpenBlocking(t, fileWith(t, []byte("data")), os.O_RDWR), open)
 	}
 	hear := func(c *evloop.IPC, done end) { c.OnMessage(func(json.RawMessage) { done(nil) }) }
 	return map[string]func(end){
-		"Fork":          func(done end) { fork(t, l, shell("true")).OnClose(done) },
+		"Fork":          func(done end) { fork(t, l, tool("true")).OnClose(done) },
 		"ParentIPC":     func(done end) { hear(channelThatWasSent(t, l, "1\n"), done) },
 		"IPC.OnMessage": func(done end) { hear(fork(t, l, shell("echo 1 >&3")).IPC, done) },
 		"IPC.Send": func(done end) {

@@ -7,16 +7,15 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // documentedSlots maps each call in the manual's table to the kind of slot that it needs.
@@ -73,9 +72,9 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 		"AfterFunc": func(done end) { l.AfterFunc(0, func() { done(nil) }) },
 		"Receive":   func(done end) { evloop.Receive(l, countTo(1, 0), func(int) { done(nil) }) },
 		"Notify": func(done end) {
-			_, err := l.Notify(func(os.Signal) { done(nil) }, syscall.SIGUSR1)
+			_, err := l.Notify(func(os.Signal) { done(nil) }, testos.SignalNamed(t, "SIGUSR1"))
 			must(t, err)
-			must(t, syscall.Kill(os.Getpid(), syscall.SIGUSR1))
+			testos.Signal(t, os.Getpid(), "SIGUSR1")
 		},
 		"Watch": func(done end) {
 			r, w, err := os.Pipe()
@@ -109,7 +108,7 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 		"UDP.SendTo":     func(done end) { udp.SendTo([]byte("x"), udp.LocalAddr(), done) },
 		"UDP.OnDatagram": func(done end) { udp.OnDatagram(func(_ []byte, _ netip.AddrPort, err error) { done(err) }) },
 		"Spawn": func(done end) {
-			child, err := l.Spawn(exec.Command("true"), 0)
+			child, err := l.Spawn(tool("true"), 0)
 			must(t, err)
 			child.OnClose(done)
 		},

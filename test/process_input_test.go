@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestChildWhoseInputWasCutDoesNotSucceed(t *testing.T) {
@@ -45,7 +46,7 @@ func TestChildWhoseInputWasCutDoesNotSucceed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLoop(t, &evloop.Options{MaxBacklog: 1 << 20, MaxLoopBacklog: 4 << 20})
-			p := spawn(t, l, exec.Command("cat"), evloop.PipeStdin)
+			p := spawn(t, l, tool("cat"), evloop.PipeStdin)
 			closeErrorOf(p.Stdin)
 			result := closeErrorOf(p)
 			c.cut(t, l, p.Stdin)
@@ -129,7 +130,7 @@ func TestWaitDelayEndsInputThatAGrandchildHolds(t *testing.T) {
 
 func TestReadersOwnBrokenPipeIsAnError(t *testing.T) {
 	l := newLoop(t, nil)
-	cmd := exec.Command("cat")
+	cmd := tool("cat")
 	cmd.Stdin = iotest.ErrReader(syscall.EPIPE)
 	wantErr(t, reportClose(spawn(t, l, cmd, 0)).wait(t, l), syscall.EPIPE)
 }
@@ -173,5 +174,5 @@ func TestPipelineEndsWhenItsLastCommandStopsReading(t *testing.T) {
 	if must(t, *result); out.String() != "y\ny\n" {
 		t.Errorf("got %q", out)
 	}
-	wantKilledBy(t, first, syscall.SIGPIPE)
+	wantKilledBy(t, first, testos.SignalNamed(t, "SIGPIPE"))
 }

@@ -18,16 +18,16 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/goid"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const allPipes = evloop.PipeStdin | evloop.PipeStdout | evloop.PipeStderr
 
 var errNotClosedYet = errors.New("the close callback has not run")
 
-func shell(script string) *exec.Cmd { return exec.Command("/bin/sh", "-c", script) }
-
 func spawn(t testing.TB, l *evloop.Loop, cmd *exec.Cmd, pipes evloop.Pipes) *evloop.Process {
 	t.Helper()
+	needProgram(t, cmd)
 	p, err := l.Spawn(cmd, pipes)
 	must(t, err)
 	return p
@@ -52,13 +52,14 @@ func outputOf(s *evloop.Stream) *bytes.Buffer {
 
 func wantReaped(t testing.TB, p *evloop.Process) {
 	t.Helper()
-	_, err := syscall.Wait4(p.Pid(), nil, syscall.WNOHANG, nil)
-	wantErr(t, err, syscall.ECHILD)
+	if testos.HasChild(p.Pid()) {
+		t.Error("the child has not been reaped")
+	}
 }
 
 func wantKilledBy(t testing.TB, p *evloop.Process, sig syscall.Signal) {
 	t.Helper()
-	if s := p.State(); s == nil || s.Sys().(syscall.WaitStatus).Signal() != sig {
+	if s := p.State(); s == nil || s.Success() || testos.Unix && s.Sys().(syscall.WaitStatus).Signal() != sig {
 		t.Errorf("the child ended with %v, want %v", s, sig)
 	}
 	wantReaped(t, p)
@@ -66,6 +67,7 @@ func wantKilledBy(t testing.TB, p *evloop.Process, sig syscall.Signal) {
 
 // heldOpen is a script whose own child keeps the output open until the test ends.
 func heldOpen(t *testing.T, script string) *exec.Cmd {
+	testos.NeedUnix(t, "a Unix shell")
 	r, w, err := os.Pipe()
 	must(t, err)
 	t.Cleanup(func() { must(t, errors.Join(r.Close(), w.Close())) })
@@ -105,7 +107,7 @@ func TestProcessClosesAfterExitAndAllOutput(t *testing.T) {
 
 func TestProcessFiltersMoreThanAPipeHolds(t *testing.T) {
 	l := newLoop(t, nil)
-	p := spawn(t, l, exec.Command("cat"), allPipes)
+	p := spawn(t, l, tool("cat"), allPipes)
 	sent := bytes.Repeat([]byte("0123456789"), 300_000)
 	out, result := outputOf(p.Stdout), closeErrorOf(p)
 	_, err := p.Stdin.Write(sent)
@@ -118,7 +120,7 @@ func TestProcessFiltersMoreThanAPipeHolds(t *testing.T) {
 
 func TestProcessThatIgnoresItsInputFailsTheWrite(t *testing.T) {
 	l := newLoop(t, nil)
-	p := spawn(t, l, shell("exit 0"), evloop.PipeStdin)
+	p := spawn(t, l, tool("true"), evloop.PipeStdin)
 	input, result := closeErrorOf(p.Stdin), closeErrorOf(p)
 	_, _ = p.Stdin.Write(make([]byte, 2<<20))
 	run(t, l)
@@ -154,10 +156,10 @@ func TestFailedStartLeavesNothing(t *testing.T) {
 
 func TestKillSignalsOnlyALiveChild(t *testing.T) {
 	l := newLoop(t, nil)
-	p := spawn(t, l, exec.Command("sleep", "60"), 0)
+	p := spawn(t, l, tool("sleep", "60"), 0)
 	must(t, p.Kill(0))
-	must(t, p.Kill(syscall.SIGSTOP)) // which is no exit
-	l.AfterFunc(10*time.Millisecond, func() { must(t, errors.Join(p.Kill(syscall.SIGTERM), p.Kill(syscall.SIGCONT))) })
+	must(t, p.Kill(testos.SignalNamed(t, "SIGSTOP"))) // which is no exit
+	l.AfterFunc(10*time.Millisecond, func() { must(t, errors.Join(p.Kill(syscall.SIGTERM), p.Kill(testos.SignalNamed(t, "SIGCONT")))) })
 	run(t, l)
 	wantKilledBy(t, p, syscall.SIGTERM)
 	wantErr(t, p.Kill(syscall.SIGTERM), os.ErrProcessDone)
@@ -167,7 +169,7 @@ func TestKillSignalsOnlyALiveChild(t *testing.T) {
 func TestKillReachesTheGroupThatTheChildLeads(t *testing.T) {
 	l := newLoop(t, nil)
 	cmd := shell("sleep 60 & echo started; wait")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	testos.NewGroup(t, cmd)
 	p := spawn(t, l, cmd, evloop.PipeStdout)
 	p.Stdout.OnData(func(b []byte) int {
 		must(t, p.Kill(syscall.SIGKILL))
@@ -250,7 +252,7 @@ func TestReadersAndWritersOfACommandDoNotBlockTheLoop(t *testing.T) {
 
 func TestCommandsReaderMayFailOrNeverReturn(t *testing.T) {
 	l := newLoop(t, nil)
-	failing, stuck := exec.Command("cat"), shell("exit 0")
+	failing, stuck := tool("cat"), tool("true")
 	r, w := io.Pipe()
 	defer w.Close()
 	failing.Stdin, stuck.Stdin = iotest.ErrReader(io.ErrNoProgress), r
@@ -319,7 +321,7 @@ func TestWaitDelayEndsOutputThatAGrandchildHolds(t *testing.T) {
 
 func TestShutdownWaitsForAChild(t *testing.T) {
 	l := newLoop(t, nil)
-	p := spawn(t, l, exec.Command("cat"), evloop.PipeStdin)
+	p := spawn(t, l, tool("cat"), evloop.PipeStdin)
 	result := closeErrorOf(p)
 	l.OnShutdown(func() { l.AfterFunc(10*time.Millisecond, func() { must(t, p.Stdin.Close()) }) })
 	l.Shutdown(patience)
@@ -343,7 +345,7 @@ func TestConnectionPipedToAChildAndBackGetsAllItsOutput(t *testing.T) {
 func TestSpawnRefusesAStreamAsACommandsReaderOrWriter(t *testing.T) {
 	l := newLoop(t, nil)
 	s, _ := overTCP(t, l)
-	in, out, errOut := shell("true"), shell("true"), shell("true")
+	in, out, errOut := tool("true"), tool("true"), tool("true")
 	in.Stdin, out.Stdout, errOut.Stderr = s.Conn(), s, s
 	for _, cmd := range []*exec.Cmd{in, out, errOut} {
 		_, err := l.Spawn(cmd, 0)
@@ -380,14 +382,14 @@ func TestProcessAndChannelRefuseAnotherGoroutine(t *testing.T) {
 		t.Skip("goroutines are slow to tell apart on this architecture")
 	}
 	l := newLoop(t, nil)
-	p := fork(t, l, exec.Command("sleep", "60"))
+	p := fork(t, l, tool("sleep", "60"))
 	defer runInBackground(t, l)()
 	must(t, l.Call(t.Context(), nop))
 	for name, call := range map[string]func(){
-		"Loop.Spawn":     func() { _, _ = l.Spawn(shell("true"), 0) },
-		"Loop.Fork":      func() { _, _ = l.Fork(shell("true"), 0) },
+		"Loop.Spawn":     func() { _, _ = l.Spawn(tool("true"), 0) },
+		"Loop.Fork":      func() { _, _ = l.Fork(tool("true"), 0) },
 		"Loop.ParentIPC": func() { _, _ = l.ParentIPC() },
-		"Loop.Notify":    func() { _, _ = l.Notify(func(os.Signal) {}, syscall.SIGUSR1) },
+		"Loop.Notify":    func() { _, _ = l.Notify(func(os.Signal) {}, os.Interrupt) },
 		"Process.State":  func() { p.State() },
 		"Process.OnExit": func() { p.OnExit(func(*os.ProcessState) {}) },
 		"Process.Kill":   func() { _ = p.Kill(0) },

@@ -15,9 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // longGrace outlasts a test's patience, so that waiting for it is a failure.
@@ -58,12 +57,12 @@ func TestShutdownStopsListeningTellsAndLetsConnectionsFinish(t *testing.T) {
 
 func TestShutdownFromASignalCallback(t *testing.T) {
 	l := newLoop(t, nil)
-	_, err := l.Notify(func(os.Signal) { l.Shutdown(longGrace) }, syscall.SIGUSR1)
+	_, err := l.Notify(func(os.Signal) { l.Shutdown(longGrace) }, testos.SignalNamed(t, "SIGUSR1"))
 	must(t, err)
 	l.OnShutdown(func() {
 		startTask(t, l, nil, func(task *evloop.Task) error { return task.Sleep(5 * time.Millisecond) })
 	})
-	must(t, syscall.Kill(os.Getpid(), syscall.SIGUSR1))
+	testos.Signal(t, os.Getpid(), "SIGUSR1")
 	run(t, l)
 }
 
@@ -73,7 +72,7 @@ func TestShutdownIsNotHeldUpByHandlesThatOnlyWait(t *testing.T) {
 	u, err := l.ListenUDP("udp", "127.0.0.1:0")
 	must(t, err)
 	u.OnDatagram(func([]byte, netip.AddrPort, error) {})
-	child, err := l.Fork(shell("exec sleep 600"), 0)
+	child, err := l.Fork(tool("sleep", "600"), 0)
 	must(t, err)
 	child.Unref()
 	child.IPC.OnMessage(func(json.RawMessage) {})
@@ -83,11 +82,10 @@ func TestShutdownIsNotHeldUpByHandlesThatOnlyWait(t *testing.T) {
 	pipe, err := l.AdoptFile(r)
 	must(t, err)
 	pipe.OnData(func(p []byte) int { return len(p) })
-	silent, _ := fdPair(t)
 
 	var causes []*error
 	for _, h := range []evloop.Handle{
-		l.Every(0, nop), l.AfterFunc(time.Hour, nop), l.NewIdle(nop), watchReadable(t, l, silent, nop),
+		l.Every(0, nop), l.AfterFunc(time.Hour, nop), l.NewIdle(nop), inEveryPoll(t, l, nop),
 		evloop.Receive(l, make(chan int), func(int) {}), u, child, pipe,
 	} {
 		causes = append(causes, closeErrorOf(h))
@@ -161,7 +159,7 @@ func TestShutdownDeliversOutputThatNothingElseWaitsFor(t *testing.T) {
 func TestShutdownAbortsAndReportsWhatOutlastsTheGrace(t *testing.T) {
 	l := newLoop(t, nil)
 	s, peer := connectLoop(t, l, false)
-	child := spawn(t, l, shell("exec sleep 600"), 0)
+	child := spawn(t, l, tool("sleep", "600"), 0)
 	streamCause, childCause := closeErrorOf(s), closeErrorOf(child)
 	startTask(t, l, evloop.ErrClosed, awaitForever)
 	startTask(t, l, evloop.ErrClosed, awaitForever)
@@ -196,7 +194,7 @@ func TestShutdownDoesNotReportAClosedStreamWhosePeerHasEverything(t *testing.T) 
 	must(t, errors.Join(s.Close(), expectText(peer, "bye")))
 	_, err := io.WriteString(peer, "this carries the acknowledgement")
 	must(t, err)
-	awaitKernel(t, s, unix.POLLIN)
+	awaitInput(t, s)
 	l.Shutdown(0)
 	run(t, l)
 	must(t, *cause)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"net"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -39,19 +38,9 @@ func awaitStats(t *testing.T, l *evloop.Loop, ok func(evloop.Stats) bool) evloop
 	}
 }
 
-// readablePipe returns a descriptor that stays readable.
-func readablePipe(t *testing.T) int {
-	t.Helper()
-	r, w, err := os.Pipe()
-	must(t, err)
-	t.Cleanup(func() { r.Close() })
-	must(t, w.Close())
-	return int(r.Fd())
-}
-
 func TestStatsCountTicksAndEvents(t *testing.T) {
 	l := newLoop(t, nil)
-	w, err := l.Watch(readablePipe(t), evloop.Readable, func(evloop.Events) {})
+	w, err := l.Watch(readableFD(t), evloop.Readable, func(evloop.Events) {})
 	must(t, err)
 	must(t, l.Post(func() {}))
 	must(t, l.Post(func() {}))
@@ -110,7 +99,7 @@ func TestStatsCountHandlesByKind(t *testing.T) {
 	l.Every(0, func() {})
 	l.NewCheck(func() {}).Start()
 	l.NewIdle(func() {}).Stop()
-	w, err := l.Watch(readablePipe(t), evloop.Readable, func(evloop.Events) {})
+	w, err := l.Watch(readableFD(t), evloop.Readable, func(evloop.Events) {})
 	must(t, err)
 	want(map[string]int{"timer": 3, "hook": 1, "watcher": 1})
 
@@ -321,7 +310,7 @@ var callbackKinds = []struct {
 	{"prepare", evloop.PhasePrepare, func(_ *testing.T, l *evloop.Loop, fn func()) { hookOnce(l.NewPrepare, fn) }},
 	{"watcher", evloop.PhasePoll, func(t *testing.T, l *evloop.Loop, fn func()) {
 		var w *evloop.Watcher
-		w, err := l.Watch(readablePipe(t), evloop.Readable, func(evloop.Events) { w.Close(); fn() })
+		w, err := l.Watch(readableFD(t), evloop.Readable, func(evloop.Events) { w.Close(); fn() })
 		must(t, err)
 	}},
 	{"immediate", evloop.PhaseCheck, func(_ *testing.T, l *evloop.Loop, fn func()) { l.Immediate(fn) }},

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func init() {
@@ -19,11 +21,11 @@ func init() {
 }
 
 func openPty(t *testing.T, raw bool) (master, slave *os.File) {
-	master = openBlocking(t, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
+	master = testos.OpenBlocking(t, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
 	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	n, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
 	must(t, err)
-	slave = openBlocking(t, fmt.Sprint("/dev/pts/", n), unix.O_RDWR|unix.O_NOCTTY)
+	slave = testos.OpenBlocking(t, fmt.Sprint("/dev/pts/", n), unix.O_RDWR|unix.O_NOCTTY)
 	if raw {
 		mode := unix.Termios{Cflag: unix.CS8 | unix.CREAD | unix.B38400}
 		mode.Cc[unix.VMIN] = 1

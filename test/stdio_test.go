@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // standardKind is something that a shell may give a program as a standard stream.
@@ -27,32 +26,22 @@ type standardKind struct {
 }
 
 var standardKinds = map[string]standardKind{
-	"pipe": {waits: true, ends: true, open: func(t *testing.T, input bool) (ours, far *os.File) {
-		return openPair(t, sys.Pipe, input)
-	}},
-	"socket": {waits: true, ends: true, open: func(t *testing.T, input bool) (ours, far *os.File) {
-		return openPair(t, sys.SocketPair, input)
+	"pipe": {waits: true, ends: true, open: openPipe},
+	"socket": {waits: true, ends: true, open: func(t *testing.T, _ bool) (ours, far *os.File) {
+		return testos.SocketPair(t)
 	}},
 	"file": {ends: true, open: func(t *testing.T, _ bool) (ours, far *os.File) {
 		path := filepath.Join(t.TempDir(), "file")
-		return openBlocking(t, path, unix.O_RDWR|unix.O_CREAT), openBlocking(t, path, unix.O_RDWR)
+		return testos.OpenBlocking(t, path, os.O_RDWR|os.O_CREATE), testos.OpenBlocking(t, path, os.O_RDWR)
 	}},
 }
 
-func openPair(t *testing.T, open func() ([2]int, error), input bool) (ours, far *os.File) {
-	fds, err := open()
-	must(t, err)
-	if !input {
-		fds[0], fds[1] = fds[1], fds[0]
+func openPipe(t *testing.T, input bool) (ours, far *os.File) {
+	r, w := testos.Pipe(t)
+	if input {
+		return r, w
 	}
-	return os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "far")
-}
-
-// openBlocking is os.OpenFile, which would make a device non-blocking.
-func openBlocking(t *testing.T, path string, flags int) *os.File {
-	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
-	must(t, err)
-	return os.NewFile(uintptr(fd), path)
+	return w, r
 }
 
 // openStandard opens a stream while f is the standard file, and checks now and at the
@@ -64,8 +53,8 @@ func openStandard(t *testing.T, standard **os.File, f *os.File, open func() (*ev
 	*standard = original
 	must(t, err)
 	check := func() {
-		if flags, err := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK != 0 {
-			t.Errorf("the shared descriptor has flags %#x, error %v", flags, err)
+		if !testos.Blocks(f) {
+			t.Error("the shared descriptor was closed or made non-blocking")
 		}
 	}
 	check()
@@ -142,7 +131,7 @@ func TestClosedStdinLeavesNoReaderBehind(t *testing.T) {
 		outputOf(s)
 		var shared int
 		must(t, s.Control(func(fd int) (err error) {
-			shared, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+			shared, err = sys.DupFD(fd)
 			return err
 		}))
 		next := os.NewFile(uintptr(shared), "next reader")
@@ -242,8 +231,8 @@ func TestStdoutWithoutAReaderFails(t *testing.T) {
 
 func TestStandardStreamsOnDevNull(t *testing.T) {
 	l := newLoop(t, nil)
-	in := openStandard(t, &os.Stdin, openBlocking(t, os.DevNull, unix.O_RDONLY), l.Stdin)
-	out := openStandard(t, &os.Stderr, openBlocking(t, os.DevNull, unix.O_WRONLY), l.Stderr)
+	in := openStandard(t, &os.Stdin, testos.OpenBlocking(t, os.DevNull, os.O_RDONLY), l.Stdin)
+	out := openStandard(t, &os.Stderr, testos.OpenBlocking(t, os.DevNull, os.O_WRONLY), l.Stderr)
 	_, _ = out.Write(standardPayload())
 	piped := errNotClosedYet
 	in.PipeTo(t.Context(), out, func(_ int64, err error) { piped = err })
@@ -253,7 +242,7 @@ func TestStandardStreamsOnDevNull(t *testing.T) {
 
 func TestStdinOpenedForWritingFails(t *testing.T) {
 	l := newLoop(t, nil)
-	ours, far := openPair(t, sys.Pipe, false)
+	ours, far := openPipe(t, false)
 	defer far.Close()
 	s := openStandard(t, &os.Stdin, ours, l.Stdin)
 	outputOf(s)

@@ -6,9 +6,8 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
 )
@@ -109,7 +108,7 @@ func TestWritingToAPipeWithNoReaderFails(t *testing.T) {
 	put(t, s, noise()[:1<<20])
 	must(t, s.Close())
 	must(t, r.Close())
-	wantErr(t, reportClose(s).wait(t, l), unix.EPIPE)
+	wantErr(t, reportClose(s).wait(t, l), syscall.EPIPE)
 }
 
 func TestAdoptFileTakesASocket(t *testing.T) {

@@ -6,12 +6,13 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/sys"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestCloseDeliversToAPeerThatReadsLate(t *testing.T) {
@@ -68,7 +69,7 @@ func TestCloseWithUnreadInputIsNoReset(t *testing.T) {
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
 	put(t, peer, "unread")
-	awaitKernel(t, s, unix.POLLIN)
+	awaitInput(t, s)
 	must(t, s.Close())
 	run(t, l)
 	must(t, receivesAll(peer, "")())
@@ -81,7 +82,7 @@ func TestCloseGivesUpOnAPeerThatNeverReads(t *testing.T) {
 			const timeout = 40 * time.Millisecond
 			l := newLoop(t, &evloop.Options{CloseTimeout: timeout, VirtualTime: true})
 			s, peer := overTCP(t, l)
-			must(t, s.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer) }))
+			must(t, s.Control(func(fd int) error { return testos.SendBuffer.Set(fd, sendBuffer) }))
 			must(t, tcpUnder(peer).SetReadBuffer(32<<10))
 			closed, start, ticks := reportClose(s), time.Now(), 0
 			size := 384 << 10 // Linux caps the send buffer at little more
@@ -107,10 +108,10 @@ func TestCloseReportsBytesWrittenToAPeerThatHadLeft(t *testing.T) {
 		l := newLoop(t, nil)
 		s, peer := overTCP(t, l)
 		must(t, peer.Close())
-		awaitKernel(t, s, unix.POLLIN)
+		awaitInput(t, s)
 		put(t, s, data)
 		must(t, s.Close())
-		if err := reportClose(s).wait(t, l); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		if err := reportClose(s).wait(t, l); !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("%q was lost, and OnClose got %v", data, err)
 		}
 	}
@@ -123,7 +124,7 @@ func TestPeersResetIsAnErrorNotAnEnd(t *testing.T) {
 		collectInput(s)
 		s.OnEnd(func([]byte) { t.Error("OnEnd ran") })
 		resetPeer(t, peer)
-		wantErr(t, reportClose(s).wait(t, l), unix.ECONNRESET)
+		wantErr(t, reportClose(s).wait(t, l), syscall.ECONNRESET)
 	}
 }
 
@@ -140,12 +141,12 @@ func TestResetThatSendfileTookIsStillNotAnEnd(t *testing.T) {
 	})
 	s.SendFile(t.Context(), f, 0, -1, nil)
 	resetPeer(t, peer)
-	awaitKernel(t, s, unix.POLLIN)
+	awaitInput(t, s)
 	must(t, s.Control(func(fd int) error { // as the job would, had it a slot
-		_, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		_, err := testos.PendingError.Get(fd)
 		return err
 	}))
-	wantErr(t, reportClose(s).wait(t, l), unix.ECONNRESET)
+	wantErr(t, reportClose(s).wait(t, l), syscall.ECONNRESET)
 }
 
 func TestDroppedBytesAreLoggedWithoutOnClose(t *testing.T) {
@@ -195,7 +196,7 @@ func TestReusedDescriptorGetsNothingOfItsLastStream(t *testing.T) {
 	for i := range streams {
 		s, peer := overTCP(t, l)
 		put(t, peer, "old")
-		awaitKernel(t, s, unix.POLLIN)
+		awaitInput(t, s)
 		streams[i] = s
 	}
 	var spares [16]struct{ near, far net.Conn }
@@ -238,8 +239,8 @@ func TestLoopSleepsWhenAClosedStreamsDuplicateGetsInput(t *testing.T) {
 	collectInput(s)
 	collectInput(other) // so that the loop still polls
 	must(t, s.Control(func(fd int) error {
-		duplicate, err := unix.Dup(fd)
-		t.Cleanup(func() { _ = unix.Close(duplicate) })
+		duplicate, err := sys.DupFD(fd)
+		t.Cleanup(func() { sys.Close(duplicate) })
 		return err
 	}))
 	must(t, s.Close())
@@ -303,12 +304,12 @@ func TestCloseNoticesAResetWhoseErrorWasAlreadyTaken(t *testing.T) {
 
 	put(t, s, "for nobody")
 	must(t, l.RunNoWait())
-	awaitKernel(t, s, unix.POLLERR)
+	awaitHangUp(t, s)
 	must(t, s.Control(func(fd int) error {
-		_, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		_, err := testos.PendingError.Get(fd)
 		return err
 	}))
 	must(t, s.Close())
 	run(t, l)
-	wantErr(t, cause, unix.ECONNRESET)
+	wantErr(t, cause, syscall.ECONNRESET)
 }

@@ -5,8 +5,6 @@ import (
 	"testing"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testbuild"
 )
@@ -74,7 +72,7 @@ func TestIdleStreamsHoldNoBuffers(t *testing.T) {
 			return burst
 		})
 		put(t, peer, noise()[:burst/2])
-		awaitKernel(t, s, unix.POLLIN)
+		awaitInput(t, s)
 		must(t, l.RunNoWait())
 		put(t, peer, noise()[burst/2:burst])
 		beside(t, l, receives(peer, noise()[:burst]))

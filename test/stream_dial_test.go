@@ -3,10 +3,9 @@ package test_test
 import (
 	"context"
 	"net"
+	"syscall"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
 )
@@ -76,8 +75,8 @@ func TestDialErrorsArriveInDone(t *testing.T) {
 		network, address string
 		want             error
 	}{
-		{t.Context(), "tcp", refusing, unix.ECONNREFUSED},
-		{t.Context(), "unix", unixSocketPath(t), unix.ENOENT},
+		{t.Context(), "tcp", refusing, syscall.ECONNREFUSED},
+		{t.Context(), "unix", unixSocketPath(t), syscall.ENOENT},
 		{t.Context(), "udp", refusing, net.UnknownNetworkError("udp")},
 		{ended, "tcp", refusing, context.Canceled},
 	} {

@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // inCallback runs fn as one callback of l.
@@ -148,7 +147,7 @@ func TestIdleTimeoutSparesInputThatTheLoopWasLateFor(t *testing.T) {
 		l.Immediate(func() { // after the poll, and before the timers
 			s.SetIdleTimeout(time.Nanosecond)
 			put(t, peer, "in time")
-			awaitKernel(t, s, unix.POLLIN)
+			awaitInput(t, s)
 		})
 		wantErr(t, closed.wait(t, l), os.ErrDeadlineExceeded)
 		must(t, receivesAll(got, "in time")())
@@ -213,7 +212,7 @@ func TestDialWaitsForABusyUnixListener(t *testing.T) {
 	defer ln.Close()
 	raw, err := ln.SyscallConn()
 	must(t, err)
-	must(t, raw.Control(func(fd uintptr) { must(t, syscall.Listen(int(fd), 0)) }))
+	must(t, raw.Control(func(fd uintptr) { testos.ShortenBacklog(t, fd) }))
 	dialPeer(t, ln.Addr())
 	var r dialReport
 	l.Dial(t.Context(), "unix", ln.Addr().String(), r.done)

@@ -10,13 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const anyLoopbackPort = "127.0.0.1:0"
@@ -81,6 +82,7 @@ func acceptTLS(t *testing.T, l *evloop.Loop, server, client *tls.Config) (s *evl
 
 // unixSocketPath is short, since a socket's path is limited to about 100 bytes.
 func unixSocketPath(t *testing.T) string {
+	testos.NeedUnixSockets(t)
 	dir, err := os.MkdirTemp("", "ev")
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
@@ -221,7 +223,8 @@ func receivesAll[T string | []byte](peer io.Reader, want T) func() error {
 func wantReset(t *testing.T, peer io.Reader) {
 	t.Helper()
 	_, err := io.Copy(io.Discard, peer)
-	wantErr(t, err, unix.ECONNRESET)
+	testos.NeedResets(t)
+	wantErr(t, oserr.Match(err), syscall.ECONNRESET)
 }
 
 // tcpUnder returns the socket of a TCP or TLS peer.
@@ -234,26 +237,31 @@ func tcpUnder(peer net.Conn) *net.TCPConn {
 
 func resetPeer(t *testing.T, peer net.Conn) {
 	t.Helper()
+	testos.NeedResets(t)
 	must(t, errors.Join(tcpUnder(peer).SetLinger(0), tcpUnder(peer).Close()))
 }
 
 // narrow shrinks the kernel's buffer for s, so that a megabyte makes a backlog.
 func narrow(t *testing.T, s *evloop.Stream) {
 	t.Helper()
-	must(t, s.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10) }))
+	testos.NeedSockets(t)
+	must(t, s.Control(func(fd int) error { return testos.SendBuffer.Set(fd, 64<<10) }))
 }
 
-// awaitKernel blocks until the kernel reports events, or a hang-up, for s.
-func awaitKernel(t *testing.T, s *evloop.Stream, events int16) {
+// awaitInput blocks until the kernel reports input, or a hang-up, for s.
+func awaitInput(t *testing.T, s *evloop.Stream) {
 	t.Helper()
-	must(t, s.Control(func(fd int) error {
-		for {
-			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events | unix.POLLHUP}}, int(patience.Milliseconds()))
-			if n == 0 {
-				return os.ErrDeadlineExceeded
-			} else if !errors.Is(err, unix.EINTR) {
-				return err
-			}
-		}
-	}))
+	awaitKernel(t, s, true)
+}
+
+// awaitHangUp blocks until the kernel reports a hang-up for s.
+func awaitHangUp(t *testing.T, s *evloop.Stream) {
+	t.Helper()
+	awaitKernel(t, s, false)
+}
+
+func awaitKernel(t *testing.T, s *evloop.Stream, input bool) {
+	t.Helper()
+	testos.NeedSockets(t)
+	must(t, s.Control(func(fd int) error { return testos.AwaitSocket(fd, input, patience) }))
 }

@@ -8,11 +8,11 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestAcceptedStreamsKnowBothAddresses(t *testing.T) {
@@ -40,9 +40,10 @@ func TestAcceptedStreamsKnowBothAddresses(t *testing.T) {
 
 func wantTuned(t *testing.T, s *evloop.Stream) {
 	t.Helper()
-	for name, o := range map[string][2]int{"TCP_NODELAY": {unix.IPPROTO_TCP, unix.TCP_NODELAY}, "SO_KEEPALIVE": {unix.SOL_SOCKET, unix.SO_KEEPALIVE}} {
+	testos.NeedSockets(t)
+	for name, o := range map[string]testos.Option{"TCP_NODELAY": testos.NoDelay, "SO_KEEPALIVE": testos.KeepAlive} {
 		must(t, s.Control(func(fd int) error {
-			on, err := unix.GetsockoptInt(fd, o[0], o[1])
+			on, err := o.Get(fd)
 			if on == 0 {
 				t.Errorf("%s is off", name)
 			}
@@ -91,7 +92,7 @@ func TestListenErrors(t *testing.T) {
 	ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
 	must(t, err)
 	_, err = l.Listen("tcp", ln.Addr().String(), echoStream)
-	wantErr(t, err, unix.EADDRINUSE)
+	wantErr(t, err, syscall.EADDRINUSE)
 	_, err = l.Listen("udp", anyLoopbackPort, echoStream)
 	wantErr(t, err, net.UnknownNetworkError("udp"))
 
@@ -150,6 +151,7 @@ func TestMaxConnsLeavesClientsWaiting(t *testing.T) {
 // inOwnProcess reports whether this is a child that runs t alone. If not, it runs one.
 func inOwnProcess(t *testing.T) bool {
 	t.Helper()
+	testos.NeedProcesses(t)
 	const inChild = "EVLOOP_TEST_OWN_PROCESS"
 	if os.Getenv(inChild) != "" {
 		return true
@@ -165,10 +167,10 @@ func inOwnProcess(t *testing.T) bool {
 // hoardDescriptors lowers the process's limit, and takes all that is left below it.
 func hoardDescriptors(t *testing.T) (hoard []*os.File) {
 	t.Helper()
-	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}))
+	testos.LimitDescriptors(t)
 	for {
 		f, err := os.Open(os.DevNull)
-		if errors.Is(err, unix.EMFILE) {
+		if errors.Is(err, syscall.EMFILE) {
 			return hoard
 		}
 		must(t, err)
@@ -177,6 +179,7 @@ func hoardDescriptors(t *testing.T) (hoard []*os.File) {
 }
 
 func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
+	testos.NeedUnix(t, "a limit on descriptors")
 	if !inOwnProcess(t) {
 		return
 	}

@@ -120,7 +120,7 @@ func TestEarlyReplyIsReadBeforeAFailedWriteCloses(t *testing.T) {
 				put(t, s, noise()[:4<<20])
 				put(t, peer, "too large")
 				must(t, closeSocket(peer))
-				awaitKernel(t, s, 0)
+				awaitHangUp(t, s)
 				if pause {
 					s.Pause()
 					if flushResult(t, l, s) == nil {
@@ -144,7 +144,7 @@ func TestEarlyReplyPassesThroughAProxy(t *testing.T) {
 	startPipe(t.Context(), t, e.dst, e.src)
 	put(t, e.dstPeer, "too large")
 	resetPeer(t, e.dstPeer)
-	awaitKernel(t, e.dst, 0)
+	awaitHangUp(t, e.dst)
 	beside(t, e.loop, receives(e.srcPeer, "too large"))
 	wantReset(t, e.srcPeer)
 }
@@ -157,7 +157,7 @@ func TestPausedStreamWhoseWriteFailedIsNotKeptForEver(t *testing.T) {
 	closed := reportClose(s)
 	put(t, peer, "never read")
 	resetPeer(t, peer)
-	awaitKernel(t, s, 0)
+	awaitHangUp(t, s)
 	put(t, s, "x")
 	wantErr(t, closed.wait(t, l), syscall.ECONNRESET)
 }

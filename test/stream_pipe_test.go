@@ -5,11 +5,11 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // pipeReport is what PipeTo's done was given.
@@ -100,7 +100,7 @@ func TestPipeGoesOnPastUrgentData(t *testing.T) {
 	beside(t, e.loop, receives(e.dstPeer, bulk))
 	raw, err := tcpUnder(e.srcPeer).SyscallConn()
 	must(t, err)
-	must(t, raw.Control(func(fd uintptr) { must(t, unix.Send(int(fd), []byte("!"), unix.MSG_OOB)) }))
+	must(t, raw.Control(func(fd uintptr) { testos.SendUrgent(t, fd) }))
 	must(t, sendsAndEnds(e.srcPeer, []byte("tail"))())
 	beside(t, e.loop, receivesAll(e.dstPeer, "tail"))
 }
@@ -110,7 +110,7 @@ func TestCutPipeNeverLooksWhole(t *testing.T) {
 		cut  func(*testing.T, *pipeEnds, context.CancelFunc)
 		want error
 	}{
-		"source reset":   {func(t *testing.T, e *pipeEnds, _ context.CancelFunc) { resetPeer(t, e.srcPeer) }, unix.ECONNRESET},
+		"source reset":   {func(t *testing.T, e *pipeEnds, _ context.CancelFunc) { resetPeer(t, e.srcPeer) }, syscall.ECONNRESET},
 		"source aborted": {func(_ *testing.T, e *pipeEnds, _ context.CancelFunc) { e.src.Abort() }, evloop.ErrClosed},
 		"source closed":  {func(t *testing.T, e *pipeEnds, _ context.CancelFunc) { must(t, e.src.Close()) }, evloop.ErrClosed},
 		"context ended":  {func(_ *testing.T, _ *pipeEnds, cancel context.CancelFunc) { cancel() }, context.Canceled},
@@ -148,9 +148,9 @@ func TestPipeToAPeerThatResetAbortsTheSource(t *testing.T) {
 	put(t, e.srcPeer, bulk)
 	beside(t, e.loop, receives(e.dstPeer, bulk))
 	resetPeer(t, e.dstPeer)
-	awaitKernel(t, e.dst, unix.POLLIN)
+	awaitInput(t, e.dst)
 	put(t, e.srcPeer, bulk)
-	if err := piped.wait(t, e.loop); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+	if err := piped.wait(t, e.loop); !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("done got %v", err)
 	}
 	wantReset(t, e.srcPeer)
@@ -165,10 +165,10 @@ func TestProxyNeverPassesAResetOnAsAnEnd(t *testing.T) {
 	settle(t, e.loop)
 	// The kernel reports a reset once, here to the write. A read after that sees an end.
 	put(t, e.srcPeer, "more")
-	awaitKernel(t, e.src, unix.POLLIN)
+	awaitInput(t, e.src)
 	resetPeer(t, e.dstPeer)
-	awaitKernel(t, e.dst, unix.POLLIN)
-	wantErr(t, back.wait(t, e.loop), unix.ECONNRESET)
+	awaitInput(t, e.dst)
+	wantErr(t, back.wait(t, e.loop), syscall.ECONNRESET)
 	wantReset(t, e.srcPeer)
 }
 
@@ -244,7 +244,7 @@ func TestPipeRefusals(t *testing.T) {
 		must(t, e.loop.Close())
 		wantErr(t, piped.err, evloop.ErrClosed)
 		_, err := io.ReadAll(e.dstPeer)
-		wantErr(t, err, unix.ECONNRESET)
+		wantErr(t, err, syscall.ECONNRESET)
 	})
 	t.Run("another loop", func(t *testing.T) {
 		e, other := newPipeEnds(t), newPipeEnds(t)

@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // eachLine is an OnData callback that parses one line per call.
@@ -144,7 +143,7 @@ func TestClosingAnotherStreamLeavesOnDatasBytesAlone(t *testing.T) {
 	s, peer := overTCP(t, l)
 	other, otherPeer := overTCP(t, l)
 	put(t, otherPeer, "XXXXXXXX")
-	awaitKernel(t, other, unix.POLLIN)
+	awaitInput(t, other)
 	var tr trace
 	s.OnData(eachLine(func(line string) {
 		_ = other.Close() // discards its input
@@ -233,13 +232,13 @@ func TestBusyPeerDoesNotStarveAnother(t *testing.T) {
 	busy, busyPeer := overTCP(t, l)
 	quiet, quietPeer := overTCP(t, l)
 	// The busy stream is refilled as it is read, so it never runs dry.
-	must(t, busy.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 1<<20) }))
+	must(t, busy.Control(func(fd int) error { return testos.ReceiveBuffer.Set(fd, 1<<20) }))
 	put(t, busyPeer, noise()[:192<<10])
 	got, taken := collectInput(quiet), 0
 	busy.OnData(func(p []byte) int {
 		if taken == 0 {
 			put(t, quietPeer, "me")
-			awaitKernel(t, quiet, unix.POLLIN)
+			awaitInput(t, quiet)
 		}
 		if taken += len(p); taken > 2<<20 {
 			t.Fatal("the quiet stream gets no turn")

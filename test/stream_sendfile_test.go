@@ -18,6 +18,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // fileDestination returns an accepted stream, or a pipe, and its other end.
@@ -66,7 +67,7 @@ func fileDestination(t *testing.T, l *evloop.Loop, kind string) (*evloop.Stream,
 	run(t, l)
 	must(t, ln.Close())
 	if kind != "unix" { // so that a few megabytes are enough to fill the kernel's buffers
-		must(t, s.Control(func(fd int) error { return syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, 128<<10) }))
+		must(t, s.Control(func(fd int) error { return testos.SendBuffer.Set(fd, 128<<10) }))
 	}
 	return s, peer
 }

@@ -4,9 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
 )
@@ -98,7 +97,7 @@ func TestFlushesReportAResetInOrderBeforeTheCloseCallback(t *testing.T) {
 	for i := range 100 {
 		want.add(fmt.Sprint(i))
 		s.Flush(func(err error) {
-			wantErr(t, err, unix.ECONNRESET)
+			wantErr(t, err, syscall.ECONNRESET)
 			tr.add(fmt.Sprint(i))
 		})
 	}
@@ -107,7 +106,7 @@ func TestFlushesReportAResetInOrderBeforeTheCloseCallback(t *testing.T) {
 			t.Errorf("OnClose got %v", err)
 		}
 		s.Flush(func(err error) {
-			wantErr(t, err, unix.ECONNRESET)
+			wantErr(t, err, syscall.ECONNRESET)
 			tr.add("late")
 		})
 		tr.add("close")
@@ -153,7 +152,7 @@ func TestThrottleCanBeSwitched(t *testing.T) {
 	tickUntil(t, l, func() bool { return got.Len() == 1 })
 	s.SetThrottle(true)
 	put(t, peer, "2")
-	awaitKernel(t, s, unix.POLLIN)
+	awaitInput(t, s)
 	if settle(t, l); got.Len() != 1 {
 		t.Error("a throttled stream read")
 	}

@@ -19,8 +19,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testcert"
 )
@@ -331,7 +329,7 @@ func TestConnCallsThatWaitAreInterrupted(t *testing.T) {
 			}
 			reset := func() {
 				resetPeer(t, peer)
-				awaitKernel(t, s, unix.POLLIN) // virtual time would not wait for it
+				awaitInput(t, s) // virtual time would not wait for it
 			}
 			l.AfterFunc(time.Second, func() { c.interrupt(scene{l, s, reset, cancel}) })
 			if name != "Shutdown" {

@@ -2,7 +2,6 @@ package test_test
 
 import (
 	"context"
-	"errors"
 	"log"
 	"log/slog"
 	"runtime"
@@ -12,9 +11,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // wantSlots checks that exactly n jobs of a kind run at once on l, and closes l.
@@ -114,7 +112,9 @@ func TestFullPoolQueueRefusesThroughDone(t *testing.T) {
 func TestJobsThatBlockInTheKernelTakeFewThreads(t *testing.T) {
 	const size, jobs = 4, 20_000
 	l := newLoopWithSlots(t, size)
-	fd, peer := fdPair(t)
+	r, w := testos.Pipe(t)
+	defer r.Close()
+	defer w.Close()
 	threads := pprof.Lookup("threadcreate")
 	before := threads.Count()
 	var blocked atomic.Int64
@@ -125,20 +125,20 @@ func TestJobsThatBlockInTheKernelTakeFewThreads(t *testing.T) {
 			if blocked.Add(1) == size {
 				close(full)
 			}
-			for {
-				if n, err := unix.Read(fd, make([]byte, 1)); !errors.Is(err, unix.EINTR) {
-					return n, err
-				}
-			}
+			return r.Read(make([]byte, 1))
 		}, func(n int, _ error) { read += n })
 	}
 	await(t, full)
 	if n := blocked.Load(); n != size {
 		t.Errorf("%d jobs are blocked, want %d", n, size)
 	}
-	_, err := unix.Write(peer, make([]byte, jobs))
-	must(t, err)
+	written := make(chan error, 1)
+	go func() {
+		_, err := w.Write(make([]byte, jobs))
+		written <- err
+	}()
 	run(t, l)
+	must(t, await(t, written))
 	if read != jobs {
 		t.Errorf("%d jobs read their byte, want %d", read, jobs)
 	}

@@ -11,11 +11,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testcert"
@@ -112,7 +112,7 @@ func TestStalledHandshakeDoesNotAffectOthers(t *testing.T) {
 	closed := reportClose(ln)
 	must(t, ln.Close()) // which ends the stalled one
 	must(t, closed.wait(t, l))
-	if _, err := stalled.Read(make([]byte, 1)); !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
+	if _, err := stalled.Read(make([]byte, 1)); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("the stalled client got %v", err)
 	}
 }
@@ -173,7 +173,7 @@ func TestTLSRecordsMayArriveAByteAtATime(t *testing.T) {
 		got := collectInput(s)
 		for i := range records {
 			put(t, socket, records[i:i+1])
-			awaitKernel(t, s, unix.POLLIN)
+			awaitInput(t, s)
 			must(t, l.RunNoWait())
 		}
 		if got.String() != "one two" {
@@ -238,7 +238,7 @@ func TestTLSKeepsInputWhenTheFarewellIsRefused(t *testing.T) {
 	closed := reportClose(s)
 	run(t, l)
 	resetPeer(t, peer)
-	awaitKernel(t, s, 0)
+	awaitHangUp(t, s)
 	must(t, s.CloseWrite())
 	s.Resume()
 	must(t, closed.wait(t, l))

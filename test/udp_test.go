@@ -12,9 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func listenUDP(t testing.TB, l *evloop.Loop) *evloop.UDP {
@@ -208,13 +207,12 @@ func TestUDPLogsFailuresWithoutFlooding(t *testing.T) {
 
 // refusingPeer returns a peer whose port stays taken, but is closed to all but itself.
 func refusingPeer(t *testing.T) (peer udpPeer, connectTo func(netip.AddrPort)) {
+	testos.NeedSockets(t)
 	peer = newUDPPeer(t, "127.0.0.1:0")
 	raw, err := peer.SyscallConn()
 	must(t, err)
 	connectTo = func(to netip.AddrPort) {
-		must(t, raw.Control(func(fd uintptr) {
-			must(t, unix.Connect(int(fd), &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}))
-		}))
+		must(t, raw.Control(func(fd uintptr) { testos.Connect(t, fd, to) }))
 	}
 	connectTo(peer.addr)
 	return peer, connectTo
@@ -256,8 +254,7 @@ func TestUDPSendIsNotBlamedForAnEarlierOne(t *testing.T) {
 			}
 			send("refused")
 			must(t, u.Control(func(fd int) error { // waits for the error without taking it
-				_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(patience.Milliseconds()))
-				return err
+				return testos.AwaitSocket(fd, true, patience)
 			}))
 			connectTo(u.LocalAddr())
 			if receiving {

@@ -1,4 +1,4 @@
-// Phases reads a file on the pool, watches a socket and sets timers, and prints,
+// Phases reads a file on the pool, reads a socket and sets timers, and prints,
 // tick by tick, which phase ran which callback.
 //
 //	go run ./examples/phases [file]
@@ -10,12 +10,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"os"
 	"path"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
 )
@@ -35,19 +34,18 @@ func main() {
 }
 
 func run(out io.Writer, file string) error {
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	near, far, err := connectedSockets()
 	if err != nil {
 		return err
 	}
-	defer unix.Close(sockets[0])
-	defer unix.Close(sockets[1])
+	defer far.Close()
 
-	d := &demo{out: out, near: sockets[0], far: sockets[1]}
+	d := &demo{out: out, far: far}
 	d.loop, err = evloop.New(&evloop.Options{Tracer: &evloop.Tracer{OnPhase: d.onPhase, OnCallback: d.onCallback}})
 	if err != nil {
-		return err
+		return errors.Join(err, near.Close())
 	}
-	if err = d.start(file); err == nil {
+	if err = d.start(near, file); err == nil {
 		fmt.Fprintln(out, "A tick is: pending, idle, prepare, poll, pending again, check, close, timers.")
 		fmt.Fprint(out, "\nbefore the first tick\n")
 		err = d.loop.Run(context.Background())
@@ -55,10 +53,25 @@ func run(out io.Writer, file string) error {
 	return errors.Join(err, d.err, d.loop.Close())
 }
 
+func connectedSockets() (near, far net.Conn, err error) {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer ln.Close()
+	if far, err = net.Dial("tcp", ln.Addr().String()); err != nil {
+		return nil, nil, err
+	}
+	if near, err = ln.Accept(); err != nil {
+		return nil, nil, errors.Join(err, far.Close())
+	}
+	return near, far, nil
+}
+
 type demo struct {
 	loop                 *evloop.Loop
-	near, far            int // the ends of a connected socket
-	watcher              *evloop.Watcher
+	stream               *evloop.Stream
+	far                  net.Conn // the other end of the stream
 	idle, prepare, check *evloop.Hook
 	err                  error
 
@@ -83,11 +96,12 @@ func (d *demo) onCallback(phase evloop.Phase, fn evloop.Func) (end func()) {
 
 func (d *demo) say(format string, args ...any) { fmt.Fprintf(d.out, format, args...) }
 
-func (d *demo) start(file string) (err error) {
-	if d.watcher, err = d.loop.Watch(d.near, evloop.Readable, d.socketReadable); err != nil {
-		return err
+func (d *demo) start(near net.Conn, file string) (err error) {
+	if d.stream, err = d.loop.Adopt(near, nil); err != nil {
+		return errors.Join(err, near.Close())
 	}
-	d.watcher.OnClose(d.watcherClosed)
+	d.stream.OnData(d.socketReadable)
+	d.stream.OnClose(d.streamClosed)
 	d.idle = d.loop.NewIdle(d.idleHook)
 	d.prepare = d.loop.NewPrepare(d.prepareHook)
 	d.check = d.loop.NewCheck(d.checkHook)
@@ -122,24 +136,23 @@ func (d *demo) fileRead(data []byte, err error) {
 
 func (d *demo) laterTimer() {
 	d.say("50 ms have passed; writing to the socket's far end")
-	if _, err := unix.Write(d.far, []byte("ping")); err != nil {
-		d.err = errors.Join(d.err, err, d.watcher.Close())
+	if _, err := d.far.Write([]byte("ping")); err != nil {
+		d.err = errors.Join(d.err, err, d.stream.Close())
 	}
 }
 
-func (d *demo) socketReadable(evloop.Events) {
-	buf := make([]byte, 16)
-	n, err := unix.Read(d.near, buf)
-	d.say("received %q; queueing the next five in reverse", buf[:max(n, 0)])
+func (d *demo) socketReadable(p []byte) int {
+	d.say("received %q; queueing the next five in reverse", p)
 	d.loop.AfterFunc(0, d.zeroTimer)
-	d.err = errors.Join(d.err, err, d.watcher.Close())
+	d.stream.Abort() // Close would wait for the far end
 	d.loop.Immediate(d.immediate)
 	d.loop.Microtask(d.microtask)
 	d.loop.NextTick(d.nextTick)
+	return len(p)
 }
 
-func (d *demo) nextTick()           { d.say("as soon as the callback returns") }
-func (d *demo) microtask()          { d.say("once the ticks are done") }
-func (d *demo) immediate()          { d.say("after I/O, always ahead of a zero timer") }
-func (d *demo) watcherClosed(error) { d.say("the watcher is gone") }
-func (d *demo) zeroTimer()          { d.say("nothing is left to wait for") }
+func (d *demo) nextTick()          { d.say("as soon as the callback returns") }
+func (d *demo) microtask()         { d.say("once the ticks are done") }
+func (d *demo) immediate()         { d.say("after I/O, always ahead of a zero timer") }
+func (d *demo) streamClosed(error) { d.say("the stream is gone") }
+func (d *demo) zeroTimer()         { d.say("nothing is left to wait for") }

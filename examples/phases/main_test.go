@@ -25,7 +25,7 @@ func TestPrintsEachCallbackInItsPhase(t *testing.T) {
 		`pending +fileRead +the pool has read 7 bytes`,
 		`timers +laterTimer`,
 		`(?s)poll +socketReadable +received "ping".*poll +nextTick.*poll +microtask.*` +
-			`check +immediate.*close +watcherClosed.*timers +zeroTimer`,
+			`check +immediate.*close +streamClosed.*timers +zeroTimer`,
 	} {
 		if !regexp.MustCompile(want).MatchString(out.String()) {
 			t.Errorf("no match for %s in\n%s", want, &out)

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var (
@@ -48,9 +50,7 @@ func compare(t *testing.T, p peer) {
 	if err != nil || len(samples) != p.recorded {
 		t.Fatalf("read %d of %d recorded traces, error: %v", len(samples), p.recorded, err)
 	}
-	for _, s := range samples {
-		p.check(t, s)
-	}
+	p.checkAll(t, samples)
 }
 
 func compareLive(t *testing.T, p peer) {
@@ -62,10 +62,11 @@ func compareLive(t *testing.T, p peer) {
 		first = 1 + rand.Uint64N(1e12)
 	}
 	d := p.build(t, *peersFlag)
-	for i := range uint64(*seedsFlag) {
-		p.check(t, p.sample(t, d, first+i))
+	samples := make([]sample, *seedsFlag)
+	for i := range samples {
+		samples[i] = p.sample(t, d, first+uint64(i))
 	}
-	t.Logf("%d programs from seed %d ran as on %s", *seedsFlag, first, p.name)
+	p.checkAll(t, samples)
 }
 
 func record(t *testing.T, p peer) {
@@ -89,6 +90,21 @@ func (p peer) sample(t *testing.T, d driver, seed uint64) sample {
 		t.Fatalf("seed %d on %s: %v", seed, p.name, err)
 	}
 	return sample{seed, prog.checksum(), trace}
+}
+
+// checkAll leaves out, on the portable back end, the programs that watch a descriptor.
+func (p peer) checkAll(t *testing.T, samples []sample) {
+	checked := 0
+	for _, s := range samples {
+		if !testos.Portable || !p.generate(s.seed).uses("watch") {
+			p.check(t, s)
+			checked++
+		}
+	}
+	if checked == 0 {
+		t.Skip("every program uses Watch, which the portable back end lacks")
+	}
+	t.Logf("%d of %d programs from seed %d ran as on %s", checked, len(samples), samples[0].seed, p.name)
 }
 
 func (p peer) check(t *testing.T, want sample) {

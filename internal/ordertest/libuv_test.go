@@ -2,13 +2,13 @@ package ordertest
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // TestOrderMatchesLibuv covers the phases, the handle lifecycle and the run modes.
@@ -66,17 +66,21 @@ func libuvProgram(seed uint64) program {
 type libuvMachine struct {
 	*machine
 	handles [slots + 1]evloop.Handle
-	pipe    [2]int
+	pipe    [2]*os.File // nil where nothing can watch it
+	unread  int         // bytes in the pipe
 	watched bool
 }
 
 func interpretLibuv(base *machine) {
 	m := &libuvMachine{machine: base}
-	m.must(unix.Pipe(m.pipe[:]))
-	defer unix.Close(m.pipe[0])
-	defer unix.Close(m.pipe[1])
+	if !testos.Portable {
+		r, w, err := os.Pipe()
+		m.must(err)
+		defer r.Close()
+		defer w.Close()
+		m.pipe = [2]*os.File{r, w}
+	}
 	defer m.close() // the watcher must go before its descriptor
-	m.must(unix.SetNonblock(m.pipe[0], true))
 
 	for len(m.program) > 0 && !m.stuck.Load() {
 		mode := m.callback("main", 0)
@@ -116,11 +120,14 @@ func (m *libuvMachine) perform(o op) {
 	case "halt":
 		m.loop.Stop()
 	case "write":
-		_, err := unix.Write(m.pipe[1], []byte{0})
-		m.must(err)
+		m.unread++
+		m.moveByte(m.pipe[1].Write)
 	case "read":
-		n, _ := unix.Read(m.pipe[0], []byte{0}) // fails when the pipe is empty, which the trace shows
-		m.logf("read %c", bit(n == 1))
+		m.logf("read %c", bit(m.unread > 0))
+		if m.unread > 0 {
+			m.unread--
+			m.moveByte(m.pipe[0].Read)
+		}
 	case "timer", "interval", "idle", "prepare", "check", "watch":
 		if m.handles[o.target] == nil {
 			m.handles[o.target] = m.create(o)
@@ -129,6 +136,13 @@ func (m *libuvMachine) perform(o op) {
 		if h := m.handles[o.target]; h != nil {
 			m.change(h, o)
 		}
+	}
+}
+
+func (m *libuvMachine) moveByte(move func([]byte) (int, error)) {
+	if !testos.Portable {
+		_, err := move([]byte{0})
+		m.must(err)
 	}
 }
 
@@ -149,7 +163,7 @@ func (m *libuvMachine) create(o op) evloop.Handle {
 	if m.watched {
 		return nil
 	}
-	w, err := m.loop.Watch(m.pipe[0], evloop.Readable, func(evloop.Events) { fn() })
+	w, err := m.loop.Watch(int(m.pipe[0].Fd()), evloop.Readable, func(evloop.Events) { fn() })
 	m.must(err)
 	m.watched = true
 	return w

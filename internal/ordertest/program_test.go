@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 )
@@ -76,4 +77,13 @@ func (d dice) bag(names ...string) []string {
 		}
 	}
 	return bag
+}
+
+func (p program) uses(name string) bool {
+	for _, s := range p {
+		if slices.ContainsFunc(s.ops, func(o op) bool { return o.name == name }) {
+			return true
+		}
+	}
+	return false
 }

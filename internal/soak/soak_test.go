@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var (
@@ -42,7 +42,7 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	t.Logf("-seed %d -conns %d -duration %v", *seed, *conns, *duration)
 	s := newSoak(t)
-	goroutines, descriptors := goleak.IgnoreCurrent(), openDescriptors(t)
+	goroutines, descriptors := goleak.IgnoreCurrent(), testos.OpenDescriptors(t)
 	rng := rand.New(rand.NewPCG(*seed, 0))
 	firstEnding := rng.IntN(int(endings))
 	for n, start := 0, time.Now(); (n < int(endings) || time.Since(start) < *duration) && !t.Failed(); n++ {
@@ -55,11 +55,11 @@ func TestSoak(t *testing.T) {
 		hang.Stop()
 
 		goleak.VerifyNone(t, goroutines)
-		if now := openDescriptors(t); now != descriptors {
+		if now := testos.OpenDescriptors(t); now != descriptors {
 			t.Errorf("round %d left %d descriptors open, and %d were at the start", n, now, descriptors)
 		}
-		if pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil); err == nil {
-			t.Errorf("round %d left a child behind (wait4 gives %d)", n, pid)
+		if testos.HasChild(-1) {
+			t.Errorf("round %d left a child behind", n)
 		}
 		if n == 0 {
 			// The runtime keeps a record for as many goroutines as there ever were at once.
@@ -108,15 +108,6 @@ func liveHeap() uint64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return m.HeapAlloc
-}
-
-func openDescriptors(t *testing.T) int {
-	dir, err := os.Open("/dev/fd")
-	must(t, err)
-	defer dir.Close()
-	names, err := dir.Readdirnames(-1)
-	must(t, err)
-	return len(names)
 }
 
 // fork returns a generator for another goroutine or activity.

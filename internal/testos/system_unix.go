@@ -4,12 +4,17 @@ package testos
 
 import (
 	"errors"
+	"net/netip"
 	"os"
+	"os/exec"
 	"os/signal"
+	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 // On macOS the first Notify opens a pipe that stays, which is no leak of the test that makes it.
@@ -64,11 +69,25 @@ func CPUTime(t testing.TB) time.Duration {
 // SocketPair returns two connected Unix sockets, which block.
 func SocketPair(t testing.TB) (a, b *os.File) {
 	t.Helper()
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	fds, err := sys.SocketPair()
 	must(t, err)
-	unix.CloseOnExec(fds[0])
-	unix.CloseOnExec(fds[1])
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
+}
+
+// Pipe returns the ends of a pipe, which block.
+func Pipe(t testing.TB) (r, w *os.File) {
+	t.Helper()
+	fds, err := sys.Pipe()
+	must(t, err)
+	return os.NewFile(uintptr(fds[0]), "pipe"), os.NewFile(uintptr(fds[1]), "pipe")
+}
+
+// OpenBlocking is os.OpenFile, which would make a device non-blocking.
+func OpenBlocking(t testing.TB, path string, flags int) *os.File {
+	t.Helper()
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
+	must(t, err)
+	return os.NewFile(uintptr(fd), path)
 }
 
 // MakeFIFO makes a named pipe.
@@ -77,8 +96,58 @@ func MakeFIFO(t testing.TB, path string) {
 	must(t, unix.Mkfifo(path, 0o600))
 }
 
+// SignalNamed returns the signal with a name such as "SIGHUP".
+func SignalNamed(_ testing.TB, name string) syscall.Signal { return unix.SignalNum(name) }
+
 // Signal sends the signal with a name such as "SIGHUP" to a process, or to the group -pid.
 func Signal(t testing.TB, pid int, name string) {
 	t.Helper()
-	must(t, unix.Kill(pid, unix.SignalNum(name)))
+	must(t, unix.Kill(pid, SignalNamed(t, name)))
+}
+
+// HasChild reports whether there is a child that has not been reaped, with that pid or
+// with any for -1. If it has exited, it is reaped now.
+func HasChild(pid int) bool {
+	_, err := syscall.Wait4(pid, nil, unix.WNOHANG, nil)
+	return !errors.Is(err, unix.ECHILD)
+}
+
+// NewGroup makes a command the leader of a new process group.
+func NewGroup(_ testing.TB, cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} }
+
+// LimitDescriptors lowers the process's limit for good.
+func LimitDescriptors(t testing.TB) {
+	t.Helper()
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}))
+}
+
+// Blocks reports whether f is open and blocking.
+func Blocks(f *os.File) bool {
+	flags, err := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_NONBLOCK == 0
+}
+
+// Inheritable lets children inherit fd.
+func Inheritable(t testing.TB, fd int) {
+	t.Helper()
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
+	must(t, err)
+}
+
+// Connect gives a UDP socket another peer.
+func Connect(t testing.TB, fd uintptr, to netip.AddrPort) {
+	t.Helper()
+	must(t, unix.Connect(int(fd), &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}))
+}
+
+// SendUrgent sends one byte of TCP's urgent data.
+func SendUrgent(t testing.TB, fd uintptr) {
+	t.Helper()
+	must(t, unix.Sendto(int(fd), []byte("!"), unix.MSG_OOB, nil))
+}
+
+// ShortenBacklog leaves a listening socket the least room for waiting connections.
+func ShortenBacklog(t testing.TB, fd uintptr) {
+	t.Helper()
+	must(t, unix.Listen(int(fd), 0))
 }

@@ -1,3 +1,5 @@
+//go:build unix
+
 package test_test
 
 import (
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // member is a process in a child's group, seen through two pipes that it alone holds.
@@ -94,12 +97,12 @@ func TestShutdownWaitsForAGroupThatWasAskedToStop(t *testing.T) {
 
 func TestGroupThatEndsWithItsLeaderLeavesNothing(t *testing.T) {
 	l := newLoop(t, nil)
-	cmd := shell("exit 0")
+	cmd := tool("true")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	before := openDescriptors(t)
+	before := testos.OpenDescriptors(t)
 	p := spawn(t, l, cmd, 0)
 	run(t, l)
-	if n, handles := openDescriptors(t)-before, l.Stats().Handles; n > 0 || len(handles) > 0 {
+	if n, handles := testos.OpenDescriptors(t)-before, l.Stats().Handles; n > 0 || len(handles) > 0 {
 		t.Errorf("%d descriptors and the handles %v are left", n, handles)
 	}
 	wantErr(t, p.Kill(syscall.SIGTERM), os.ErrProcessDone)

@@ -1,3 +1,5 @@
+//go:build unix
+
 package test_test
 
 import (
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestWatcherReportsWhatItAskedForWhileItHolds(t *testing.T) {
@@ -47,6 +50,7 @@ func TestWatcherWakesASleepingLoop(t *testing.T) {
 }
 
 func TestWatcherShowsAHangUpAsTheRequestedEvents(t *testing.T) {
+	testos.NeedNative(t, "Watch")
 	l := newLoop(t, nil)
 	var tr trace
 	for end, events := range []evloop.Events{evloop.Readable, evloop.Writable} {
@@ -156,4 +160,10 @@ func TestEveryReadyWatcherHasATurnInOneTick(t *testing.T) {
 			t.Fatalf("watcher %d had no turn", i)
 		}
 	}
+}
+
+func sendByte(t testing.TB, fd int) {
+	t.Helper()
+	_, err := unix.Write(fd, []byte{0})
+	must(t, err)
 }

@@ -1,0 +1,53 @@
+package test_test
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/evloop/evloop/internal/testos"
+)
+
+const toolVar = "EVLOOP_TEST_TOOL"
+
+// With toolVar set, the test binary stands in for one of Unix's programs.
+func init() {
+	var err error
+	switch os.Getenv(toolVar) {
+	case "":
+		return
+	case "cat":
+		_, err = io.Copy(os.Stdout, os.Stdin)
+	case "sleep":
+		var d time.Duration
+		d, err = time.ParseDuration(os.Args[1] + "s")
+		time.Sleep(d)
+	}
+	if err != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// tool returns the command cat, sleep or true, also where the system has none.
+func tool(name string, args ...string) *exec.Cmd {
+	if testos.Unix {
+		return exec.Command(name, args...)
+	}
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), toolVar+"="+name)
+	return cmd
+}
+
+func shell(script string) *exec.Cmd { return exec.Command("/bin/sh", "-c", script) }
+
+// needProgram skips the test if the system cannot run cmd.
+func needProgram(t testing.TB, cmd *exec.Cmd) {
+	t.Helper()
+	testos.NeedProcesses(t)
+	if cmd.Args[0] != os.Args[0] {
+		testos.NeedUnix(t, "the program "+cmd.Args[0])
+	}
+}
