@@ -27,7 +27,7 @@ type Stream struct {
 	transport transport.Transport
 	fd        transport.FD // at the bottom of the transport, if it has a descriptor to poll
 
-	// Only stream_read.go writes these.
+	// Only stream_read.go writes these, and stream_conn.go while it has the input.
 	reading      readState
 	paused       bool
 	throttled    bool // no input while the backlog is above high water
@@ -75,8 +75,9 @@ func (o *origin) addrs() (local, remote net.Addr) {
 // streamExtras is the state that a plain stream with a prompt peer never needs.
 type streamExtras struct {
 	observers []streamObserver
-	source    *pipe // the pipe that reads this stream
-	sink      *pipe // the pipe that writes it
+	source    *pipe     // the pipe that reads this stream
+	sink      *pipe     // the pipe that writes it
+	conn      *taskConn // while it has the input
 	timeouts  *timeouts
 	backlog   *backlog
 	linger    *linger
@@ -84,10 +85,11 @@ type streamExtras struct {
 	loan      *loan
 	retry     *Timer // see offerLater
 
-	readErr    error  // takes the place of the end of input
-	closeCause error  // what OnClose gets, unless something else goes wrong
-	leftover   []byte // the input of a stream that closed unread
-	maxBacklog int    // 0 for the loop's
+	readErr    error         // takes the place of the end of input
+	closeCause error         // what OnClose gets, unless something else goes wrong
+	leftover   []byte        // the input of a stream that closed unread
+	givenBack  *buffer.Block // by Unread while OnData is running, to go in front of what that leaves
+	maxBacklog int           // 0 for the loop's
 
 	markWaits      Events // what the mark at the front of the queue is waiting for
 	staleOffers    uint8  // of the same input in a row, with none consumed

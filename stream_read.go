@@ -70,36 +70,48 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 // Pause holds back data and the end alike.
 func (s *Stream) Pause() {
 	s.loop.checkOwner("Stream.Pause")
-	// The poller is told only if input arrives meanwhile, so pausing around each
-	// request costs no system call.
-	s.paused = true
-	s.updateActive()
+	s.setPaused(true)
+	if c := s.readingConn(); c != nil {
+		c.restore.paused = true
+	}
 }
 
 // Resume undoes Pause. What was kept is delivered without waiting for new input.
 func (s *Stream) Resume() {
 	s.loop.checkOwner("Stream.Resume")
-	if s.paused {
-		s.paused = false
-		s.resumeInput()
+	s.setPaused(false)
+	if c := s.readingConn(); c != nil {
+		c.restore.paused = false
 	}
 }
 
-// Unread puts a copy of p in front of the input that waits for OnData, for a parser that
-// has read ahead and hands the stream on. If OnEnd has been called, the end follows again.
-// Inside OnData, consume less instead: what that call leaves would come before p.
-func (s *Stream) Unread(p []byte) {
+// Unread puts a copy of p in front of the stream's input, for the next OnData, Read of
+// [Stream.Conn], PipeTo, StartTLS or Detach. It gives back what a [bufio.Reader] has read ahead:
+//
+//	ahead, _ := r.Peek(r.Buffered())
+//	err := s.Unread(ahead)
+//
+// If the end has been delivered, it follows again. Unread fails if the stream is closing or
+// in a handshake.
+func (s *Stream) Unread(p []byte) error {
 	s.loop.checkOwner("Stream.Unread")
-	if s.life != lifeOpen {
-		return
-	}
-	if len(p) > 0 {
-		s.keepInFront(s.loop.streams.blocks.Append(nil, p))
-	}
-	if s.reading == readEnded {
+	switch {
+	case s.life != lifeOpen:
+		return s.closedError()
+	case s.reading == readSuspended:
+		return errors.New("evloop: Unread: a handshake is under way")
+	case s.reading == readEnded:
 		s.reading = readEnding
 	}
+	x, blocks := s.extras(), &s.loop.streams.blocks
+	x.staleOffers = 0
+	if s.delivering {
+		x.givenBack = blocks.Prepend(x.givenBack, p)
+		return nil
+	}
+	s.keepInFront(blocks.Prepend(s.detachInput(), p))
 	s.resumeInput()
+	return nil
 }
 
 // SetThrottle sets whether OnData is held back while the stream's own backlog is
@@ -110,6 +122,9 @@ func (s *Stream) SetThrottle(on bool) {
 	s.loop.checkOwner("Stream.SetThrottle")
 	held := s.heldBack()
 	s.throttled = on
+	if c := s.readingConn(); c != nil {
+		c.restore.throttled = on
+	}
 	if held && !on {
 		s.resumeInput()
 	}
@@ -117,8 +132,21 @@ func (s *Stream) SetThrottle(on bool) {
 
 func (s *Stream) openWriteOnly() { s.reading = readEnded }
 
+// setPaused tells the poller only if input arrives meanwhile, so pausing around each
+// request costs no system call.
+func (s *Stream) setPaused(paused bool) {
+	resumed := s.paused && !paused
+	s.paused = paused
+	if resumed {
+		s.resumeInput()
+	} else if paused {
+		s.updateActive()
+	}
+}
+
 func (s *Stream) setReader(fn func([]byte) int) {
 	if s.more != nil {
+		s.recallInput()
 		s.more.unread = false
 	}
 	s.onData = fn
@@ -127,6 +155,7 @@ func (s *Stream) setReader(fn func([]byte) int) {
 
 // takeOverInput gives all input to fn, whatever the application had asked for.
 func (s *Stream) takeOverInput(fn func([]byte) int) {
+	s.recallInput()
 	s.paused, s.throttled, s.onEnd = false, false, nil
 	s.setReader(fn)
 }
@@ -169,6 +198,9 @@ func (s *Stream) closeUnread() {
 // wantsInput reports whether OnData may be called.
 func (s *Stream) wantsInput() bool {
 	if s.onData == nil || s.paused || s.reading > readEnding || s.life != lifeOpen {
+		return false
+	}
+	if s.more != nil && s.more.givenBack != nil { // the offer in progress is out of date
 		return false
 	}
 	return s.flow <= flowGathering && s.more == nil || !s.heldBack()
@@ -392,6 +424,9 @@ func (s *Stream) offer(input []byte) {
 		if len(rest) < len(input) && s.more != nil {
 			s.more.staleOffers = 0
 		}
+		if s.more != nil && s.more.givenBack != nil {
+			s.keepGivenBack()
+		}
 		if !returned {
 			s.scheduleRedelivery()
 		} else if len(rest) > 0 {
@@ -415,6 +450,14 @@ func (s *Stream) offer(input []byte) {
 		})
 	}
 	returned = true
+}
+
+func (s *Stream) keepGivenBack() {
+	b := s.more.givenBack
+	s.more.givenBack = nil
+	s.keepInFront(s.loop.streams.blocks.Prepend(s.detachInput(), b.Bytes()))
+	s.loop.streams.blocks.Free(b)
+	s.scheduleRedelivery()
 }
 
 // limitInput aborts streams until the kept input is within its limits.
@@ -464,6 +507,11 @@ func (s *Stream) readKept(p []byte) int {
 	if x := s.more; x != nil && len(x.leftover) > 0 {
 		n := copy(p, x.leftover)
 		x.leftover = x.leftover[n:]
+		return n
+	}
+	if x := s.more; x.givenBack != nil {
+		n := copy(p, x.givenBack.Bytes())
+		x.givenBack = s.loop.streams.blocks.Consume(x.givenBack, n)
 		return n
 	}
 	if s.in == nil {
@@ -523,12 +571,19 @@ func (s *Stream) restoreInput(t transport.Transport, input []byte, err error) {
 }
 
 func (s *Stream) deliverEnd() {
-	if x := s.more; x != nil && x.readErr != nil {
+	switch x := s.more; {
+	case x == nil:
+	case x.readErr != nil:
 		s.abort(x.readErr)
 		return
-	} else if x != nil && x.source != nil {
+	case x.source != nil:
 		x.source.endOfInput()
 		return
+	case x.conn != nil && s.onEnd == nil:
+		x.conn.offerEnd()
+		return
+	case x.conn != nil:
+		x.conn.reading.waiters.wake((*Task).wakeNext)
 	}
 	rest, fn := s.detachInput(), s.onEnd
 	s.reading = readEnded
@@ -536,7 +591,11 @@ func (s *Stream) deliverEnd() {
 	defer s.loop.streams.blocks.Free(rest)
 	switch {
 	case fn != nil:
-		defer s.endRead()
+		defer func() {
+			if s.reading != readEnding { // or else Unread has put input before it
+				s.endRead()
+			}
+		}()
 		s.invoke(funcPC(fn), func() { fn(rest.Bytes()) })
 	case rest != nil:
 		s.closeWhenIdle(io.ErrUnexpectedEOF)

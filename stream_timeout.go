@@ -27,7 +27,7 @@ func (s *Stream) SetIdleTimeout(d time.Duration) {
 
 // SetReadTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has waited d
 // for input. Time in which it wants none does not count: while it is paused or held
-// back, or after the peer's end. Zero or less switches that off.
+// back, after the peer's end, or while its Conn has no Read waiting. Zero or less switches that off.
 func (s *Stream) SetReadTimeout(d time.Duration) {
 	s.loop.checkOwner("Stream.SetReadTimeout")
 	s.setTimeout(d, func(t *timeouts) (*time.Duration, *instant) { return &t.read, &t.readSince })
@@ -114,7 +114,7 @@ func (s *Stream) deadline() instant {
 	if t.idle > 0 {
 		deadline = t.idleSince.add(t.idle)
 	}
-	if t.read > 0 && s.reading == readOpen && s.wantsInput() {
+	if t.read > 0 && s.reading == readOpen && s.wantsInput() && !s.connIsIdle() {
 		deadline = min(deadline, t.readSince.add(t.read))
 	}
 	if t.write > 0 && s.awaitsRoom() {

@@ -70,13 +70,18 @@ func dialPatiently(t *testing.T, addr net.Addr) net.Conn {
 
 // serveInTask runs serve as a task and client on a goroutine, over TCP and over TLS.
 func serveInTask(t *testing.T, serve func(*evloop.Stream, net.Conn) error, client func(net.Conn) error) {
+	serveAsTask(t, func(_ *evloop.Task, s *evloop.Stream, conn net.Conn) error { return serve(s, conn) }, client)
+}
+
+// serveAsTask is serveInTask for a serve that needs its task.
+func serveAsTask(t *testing.T, serve func(*evloop.Task, *evloop.Stream, net.Conn) error, client func(net.Conn) error) {
 	for _, secure := range []bool{false, true} {
 		t.Run(fmt.Sprint("TLS ", secure), func(t *testing.T) {
 			l := newLoop(t, nil)
 			s, peer := connectLoop(t, l, secure)
-			startTask(t, l, nil, func(*evloop.Task) error {
+			startTask(t, l, nil, func(task *evloop.Task) error {
 				conn := s.Conn()
-				return errors.Join(serve(s, conn), conn.Close())
+				return errors.Join(serve(task, s, conn), conn.Close())
 			})
 			result := make(chan error, 1)
 			go func() {
@@ -406,4 +411,157 @@ func TestTaskCanHandItsStreamBackToCallbacks(t *testing.T) {
 	})
 	run(t, l)
 	must(t, expectText(&rest, "rest"))
+}
+
+// handBack runs before in a task that has read a line through a bufio.Reader, and
+// then gives back the rest, over TCP and TLS. OnData must get want, and the stream must close.
+func handBack(t *testing.T, sent, want string, before func(*evloop.Task, *evloop.Stream, *bufio.Reader)) {
+	for _, secure := range []bool{false, true} {
+		l := newLoop(t, nil)
+		s, peer := connectLoop(t, l, secure)
+		must(t, sendAndEnd(peer, sent))
+		var got bytes.Buffer
+		closed := io.ErrNoProgress
+		s.OnClose(func(err error) { closed = err })
+		startTask(t, l, nil, func(task *evloop.Task) error {
+			conn := s.Conn()
+			r := bufio.NewReaderSize(conn, 16)
+			_, err := r.ReadString('\n')
+			must(t, err)
+			before(task, s, r)
+			ahead, _ := r.Peek(r.Buffered())
+			must(t, s.Unread(ahead))
+			s.OnData(func(p []byte) int { return countOf(got.Write(p[:1])) })
+			wantMention(t, readOneByte(conn), "OnData")
+			return nil
+		})
+		run(t, l)
+		must(t, closed)
+		must(t, expectText(&got, want))
+		must(t, l.Close())
+	}
+}
+
+// countOf drops the error of a write whose outcome is checked at the other end.
+func countOf(n int, _ error) int { return n }
+
+func TestStreamGoesBackToCallbacksWithItsReadAheadAndItsEnd(t *testing.T) {
+	const long = "longer than the reader's buffer"
+	t.Run("at once", func(t *testing.T) {
+		handBack(t, "head\n"+long, long, func(*evloop.Task, *evloop.Stream, *bufio.Reader) {})
+	})
+	t.Run("later", func(t *testing.T) {
+		handBack(t, "head\n"+long, long, func(task *evloop.Task, _ *evloop.Stream, _ *bufio.Reader) {
+			must(t, task.Sleep(time.Millisecond))
+		})
+	})
+	t.Run("after both sides have ended", func(t *testing.T) {
+		handBack(t, "head\nrest", "rest", func(task *evloop.Task, s *evloop.Stream, _ *bufio.Reader) {
+			must(t, s.CloseWrite())
+			must(t, task.Sleep(5*time.Millisecond))
+		})
+	})
+	for _, rest := range []string{"", "rest"} {
+		t.Run("after Read has seen the end of "+rest, func(t *testing.T) {
+			handBack(t, "head\n"+rest, rest, func(_ *evloop.Task, _ *evloop.Stream, r *bufio.Reader) {
+				_, err := r.Peek(10)
+				wantErr(t, err, io.EOF)
+			})
+		})
+	}
+}
+
+func TestReadAheadGoesToPipeToDetachAndRead(t *testing.T) {
+	takers := map[string]func(*evloop.Task, *evloop.Stream) error{
+		"PipeTo": func(task *evloop.Task, s *evloop.Stream) error {
+			_, err := evloop.Await(task, func(ctx context.Context, done func(int64, error)) { s.PipeTo(ctx, s, done) })
+			return err
+		},
+		"Detach": func(task *evloop.Task, s *evloop.Stream) error {
+			conn, err := evloop.Await(task, s.Detach)
+			must(t, err)
+			defer conn.Close()
+			_, err = evloop.AwaitGo(task, func(context.Context) (int64, error) { return io.Copy(conn, conn) })
+			return err
+		},
+		"Read": func(_ *evloop.Task, s *evloop.Stream) error {
+			_, err := io.Copy(s.Conn(), s.Conn())
+			return err
+		},
+	}
+	for name, take := range takers {
+		t.Run(name, func(t *testing.T) {
+			serveAsTask(t, func(task *evloop.Task, s *evloop.Stream, conn net.Conn) error {
+				must(t, readOneByte(conn))
+				return errors.Join(s.Unread([]byte("b")), s.Unread([]byte("a")), take(task, s))
+			}, func(conn net.Conn) error {
+				return errors.Join(sendAndEnd(conn, "!cd"), expectText(conn, "abcd"))
+			})
+		})
+	}
+}
+
+func TestConnGoesOnAfterStartTLSWithItsReadAhead(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := connectLoop(t, l, false)
+	startTask(t, l, nil, func(task *evloop.Task) error {
+		conn, first := s.Conn(), make([]byte, 1)
+		_, err := conn.Read(first)
+		must(t, errors.Join(err, s.Unread(first)))
+		must(t, task.Await(func(ctx context.Context, done func(error)) {
+			s.StartTLS(ctx, taskIdentity().Server(), done)
+			wantMention(t, s.Unread([]byte("in the clear")), "handshake")
+		}))
+		must(t, readOneByte(conn))
+		s.OnData(func(p []byte) int { return countOf(s.Write(p)) })
+		return nil
+	})
+	result := make(chan error, 1)
+	go func() {
+		client := tlsClientOf(peer)
+		result <- errors.Join(sendAndEnd(client, "!secret"), expectText(client, "secret"), peer.Close())
+	}()
+	run(t, l)
+	must(t, await(t, result))
+}
+
+func TestHandBackRestoresPauseAndThrottle(t *testing.T) {
+	l := newLoop(t, &evloop.Options{HighWater: 1024})
+	s, peer := connectLoop(t, l, false)
+	s.OnClose(func(error) {})
+	must(t, sendAndEnd(peer, "!rest"))
+	startTask(t, l, nil, func(task *evloop.Task) error {
+		defer s.Abort()
+		must(t, readOneByte(s.Conn()))
+		s.Pause()
+		s.OnData(func(p []byte) int {
+			t.Errorf("got %q", p)
+			return len(p)
+		})
+		must(t, task.Sleep(time.Millisecond))
+		_, err := s.Write(make([]byte, 16<<20))
+		s.Resume()
+		return errors.Join(err, task.Sleep(time.Millisecond))
+	})
+	run(t, l)
+}
+
+func TestReadTimeoutRunsOnlyWhileATaskWaitsInRead(t *testing.T) {
+	l := newVirtualLoop(t)
+	s, peer := connectLoop(t, l, false)
+	_, err := io.WriteString(peer, "!")
+	must(t, err)
+	startTask(t, l, os.ErrDeadlineExceeded, func(task *evloop.Task) error {
+		conn := s.Conn()
+		must(t, readOneByte(conn))
+		s.SetReadTimeout(time.Minute)
+		start := l.Now()
+		must(t, sleepForAnHour(task))
+		err := readOneByte(conn)
+		if took := l.Now().Sub(start); took != time.Hour+time.Minute {
+			t.Errorf("it gave up after %v", took)
+		}
+		return err
+	})
+	run(t, l)
 }

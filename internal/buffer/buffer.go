@@ -79,6 +79,25 @@ func (p *Pool) Append(b *Block, data []byte) *Block {
 	return b
 }
 
+// Prepend puts data in front of b and returns the block to use from now on. The time it
+// takes is proportional to len(data), amortised.
+func (p *Pool) Prepend(b *Block, data []byte) *Block {
+	if b == nil {
+		return p.Append(nil, data)
+	}
+	if len(data) > b.off {
+		have := b.Bytes()
+		room := len(data) + len(have)/2
+		to := p.get(room + len(have))
+		to.buf, to.off = append(to.buf[:room], have...), room
+		p.Free(b)
+		b = to
+	}
+	b.off -= len(data)
+	copy(b.buf[b.off:], data)
+	return b
+}
+
 // Consume drops the first n bytes of b and returns the block to use from now on.
 func (p *Pool) Consume(b *Block, n int) *Block {
 	b.off += n

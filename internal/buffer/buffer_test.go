@@ -76,3 +76,20 @@ func TestFewBytesDoNotPinALargeBlock(t *testing.T) {
 		t.Errorf("3 bytes hold %d", cap(block.buf))
 	}
 }
+
+func TestPrependKeepsOrderAndSeldomMoves(t *testing.T) {
+	source := randomBytes()
+	var pool Pool
+	var block *Block
+	moves := 0
+	for end := len(source); end > 0; end -= 16 {
+		before := block
+		block = pool.Prepend(block, source[end-16:end])
+		if block != before {
+			moves++
+		}
+	}
+	if !bytes.Equal(block.Bytes(), source) || moves > 40 {
+		t.Errorf("%d bytes after %d moves, or wrong ones", len(block.Bytes()), moves)
+	}
+}

@@ -13,7 +13,10 @@ import (
 // should its peer be so fast that it never has to wait.
 const writeBurst = 1 << 20
 
-var errNotInTask = errors.New("evloop: a stream's Conn can read and write only inside a task of its loop, on that task's own goroutine")
+var (
+	errNotInTask = errors.New("evloop: a stream's Conn can read and write only inside a task of its loop, on that task's own goroutine")
+	errRecalled  = errors.New("evloop: a stream's Conn cannot read after OnData or PipeTo has taken the input")
+)
 
 // taskConn is a stream as tasks see it.
 type taskConn struct {
@@ -22,11 +25,18 @@ type taskConn struct {
 	closed bool
 	owner  *Task
 
+	restore  inputSettings // the application's, for when it takes the input back
+	recalled bool          // it has
+	hasEnd   bool          // Read has been given the end, and no callback has
+
 	reading, writing connSide
 	into             []byte // the waiting reader's buffer, until input fills it
 	filled           int
 	burst            int
 }
+
+// inputSettings are what a taskConn sets for itself while it has the input.
+type inputSettings struct{ paused, throttled bool }
 
 // connSide is one direction. As in package net, one call at a time holds it.
 type connSide struct {
@@ -45,6 +55,9 @@ type connSide struct {
 // the task is cancelled. Close is the stream's, so it delivers what was written. The
 // connection also has the method CloseWrite. If the first task to use it panics, the
 // stream is aborted; a task that returns leaves it open.
+//
+// [Stream.OnData] or [Stream.PipeTo] takes the input back, with its end even if Read has
+// reported that. See also [Stream.Unread].
 func (s *Stream) Conn() net.Conn {
 	s.loop.checkOwner("Stream.Conn")
 	c, ok := observerOf[*taskConn](s)
@@ -53,18 +66,51 @@ func (s *Stream) Conn() net.Conn {
 		s.observe(c)
 	}
 	c.noteUser()
-	s.SetThrottle(false) // Write waits instead
-	if c.into == nil {
-		s.Pause() // until the first Read
+	if s.more.conn == nil && !s.closed {
+		c.takeInput()
 	}
-	s.OnData(c.onData)
-	s.OnEnd(c.onEnd)
 	return c
+}
+
+// readingConn returns the connection that has the stream's input, or nil.
+func (s *Stream) readingConn() *taskConn {
+	if s.more == nil {
+		return nil
+	}
+	return s.more.conn
+}
+
+// connIsIdle reports whether a connection has the input, and no task is waiting for any.
+func (s *Stream) connIsIdle() bool {
+	c := s.readingConn()
+	return c != nil && c.into == nil
+}
+
+// recallInput takes the input from the connection, if that has it, for another reader.
+func (s *Stream) recallInput() {
+	c := s.readingConn()
+	if c == nil {
+		return
+	}
+	s.paused, s.throttled = c.restore.paused, c.restore.throttled
+	s.more.conn, s.more.staleOffers = nil, 0
+	c.recalled = true
+	c.giveBackEnd()
+	c.reading.waiters.wake((*Task).wakeSoon)
+}
+
+func (c *taskConn) takeInput() {
+	s := c.stream
+	c.restore, c.recalled = inputSettings{s.paused, s.throttled}, false
+	s.setPaused(true)    // until the first Read
+	s.SetThrottle(false) // Write waits instead
+	s.OnData(c.onData)
+	s.onEnd, s.more.conn = nil, c
 }
 
 func (c *taskConn) onData(p []byte) int {
 	if c.into == nil {
-		c.stream.Pause()
+		c.stream.setPaused(true)
 		return 0
 	}
 	c.filled, c.into = copy(c.into, p), nil
@@ -72,7 +118,23 @@ func (c *taskConn) onData(p []byte) int {
 	return c.filled
 }
 
-func (c *taskConn) onEnd([]byte) { c.reading.waiters.wake((*Task).wakeNext) }
+// offerEnd leaves the end waiting, like other input, until a Read asks for it. Taking it
+// may close the stream, which must not happen while there may be input to give back.
+func (c *taskConn) offerEnd() {
+	if c.into == nil {
+		c.stream.setPaused(true)
+		return
+	}
+	c.hasEnd = true
+	c.reading.waiters.wake((*Task).wakeSoon)
+	c.stream.endRead()
+}
+
+func (c *taskConn) giveBackEnd() {
+	if s := c.stream; c.hasEnd && s.life == lifeOpen && s.reading == readEnded {
+		c.hasEnd, s.reading = false, readEnding
+	}
+}
 
 // streamChanged makes the waiting tasks look at the stream again.
 func (c *taskConn) streamChanged(*Stream, streamEvent) {
@@ -146,12 +208,21 @@ func (c *taskConn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	if n := s.readKept(p); n > 0 {
+	if c.recalled {
+		return 0, errRecalled
+	}
+	n := s.readKept(p)
+	if n > 0 {
 		return n, nil
 	}
-	for c.into = p; c.into != nil; {
+	c.into = p
+	s.beginWait(Readable)
+	for c.into != nil {
 		if err := cmp.Or(c.obstacle(&c.reading), s.inputError()); err != nil {
 			return 0, err
+		}
+		if c.recalled {
+			return 0, errRecalled
 		}
 		s.Resume()
 		if err := t.waitIn(&c.reading.waiters, c.reading.deadline); err != nil {
