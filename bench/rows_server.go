@@ -7,6 +7,16 @@ var serverRows = []row{
 		metrics: timed, targets: []target{beat(2, "stdlib")},
 	},
 	{
+		name: "server/task-start", title: "start and finish a task that uses 8 KiB of stack, against a goroutine",
+		method: alone, job: "start", contenders: []string{"evloop", "stdlib"},
+		metrics: timed, targets: []target{beat(2, "stdlib")},
+	},
+	{
+		name: "server/task-chan", title: "a value through a Chan and back, against goroutines on channels",
+		method: alone, job: "switch chan=1", contenders: []string{"evloop", "stdlib"},
+		metrics: timed, targets: []target{beat(2, "stdlib")}, allocs: atMost(0),
+	},
+	{
 		name: "server/task-echo", title: "64 B echo in tasks, 1,000 connections",
 		method: served, job: "echo conns=1000 size=64",
 		contenders: []string{"evloop+tasks", "evloop", "stdlib"}, ours: "evloop+tasks",

@@ -9,7 +9,14 @@ import (
 )
 
 func init() {
-	work.Register("switch", taskSwitch)
+	work.Register("switch", func() {
+		if work.On("chan") {
+			chanRoundTrips()
+		} else {
+			taskSwitch()
+		}
+	})
+	work.Register("start", taskStart)
 	work.Register("hash", hash)
 	work.Register("http", guest)
 }
@@ -33,6 +40,51 @@ func taskSwitch() {
 		}, work.Check)
 		run(l)
 		work.Expect("turns", turns, n)
+	}).Report()
+}
+
+func chanRoundTrips() {
+	l := newLoop()
+	work.Measure(func(n int) {
+		there, back := evloop.NewChan[int](l, 0), evloop.NewChan[int](l, 0)
+		l.Async(context.Background(), func(t *evloop.Task) error {
+			for range n {
+				work.Check(back.Send(t, work.Must(there.Recv(t))+1))
+			}
+			return nil
+		}, work.Check)
+		trips := 0
+		l.Async(context.Background(), func(t *evloop.Task) error {
+			for range n {
+				work.Check(there.Send(t, trips))
+				trips = work.Must(back.Recv(t))
+			}
+			return nil
+		}, work.Check)
+		run(l)
+		work.Expect("round trips", trips, n)
+	}).Report()
+}
+
+// taskStart starts each task from the done of the one before.
+func taskStart() {
+	l := newLoop()
+	work.Measure(func(n int) {
+		finished := 0
+		body := func(*evloop.Task) error {
+			finished += work.UseStack()
+			return nil
+		}
+		var next func(error)
+		next = func(err error) {
+			work.Check(err)
+			if finished < n {
+				l.Async(context.Background(), body, next)
+			}
+		}
+		next(nil)
+		run(l)
+		work.Expect("tasks", finished, n)
 	}).Report()
 }
 

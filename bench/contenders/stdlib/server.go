@@ -8,6 +8,7 @@ import (
 
 func init() {
 	work.Register("http", work.ServeHTTP)
+	work.Register("start", func() { work.Measure(goroutines).Report() })
 	work.Register("switch", func() {
 		if work.On("pull") {
 			work.Measure(pull).Report()
@@ -15,6 +16,16 @@ func init() {
 			work.Measure(roundTrips).Report()
 		}
 	})
+}
+
+func goroutines(n int) {
+	results, finished := make(chan int, 1), 0
+	body := func() { results <- work.UseStack() }
+	for range n {
+		go body()
+		finished += <-results
+	}
+	work.Expect("goroutines", finished, n)
 }
 
 func roundTrips(n int) {

@@ -64,3 +64,16 @@ func Share(n int, send func(count int)) {
 	}
 	wg.Wait()
 }
+
+// UseStack fills 8 KiB of stack, in frames of the size that a handler's calls have, and returns 1.
+func UseStack() int { return descend(8) }
+
+//go:noinline
+func descend(frames int) int {
+	var frame [1024]byte
+	frame[frames] = 1
+	if frames == 1 {
+		return int(frame[frames])
+	}
+	return descend(frames-1) * int(frame[frames])
+}
