@@ -1,0 +1,210 @@
+package evhttp
+
+import (
+	"errors"
+	"io"
+	"net/http"
+)
+
+// maxDiscard is how much of an unread body is skipped to keep its connection, as in net/http.
+const maxDiscard = 256 << 10
+
+var errTooLarge = errors.New("evhttp: too much of the body is unread")
+
+// body is a request's body. Any goroutine may use it, even after the handler has returned,
+// so the session's mutex guards it. Whoever has set busy owns the session's input.
+type body struct {
+	session *session
+	chunks  io.Reader // net/http's parser, or nil if the length is known
+	left    int64     // of a known length
+	err     error     // what the next Read returns
+
+	expects   bool // the client waits for 100 Continue
+	mayInvite bool // and that can still be sent
+	closing   bool // no request follows this one
+	busy      bool
+	begun     bool // the handler has read from it
+	done      bool // the input has no more of it
+	closed    bool
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	x := b.session
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if err := b.awaitTurn(); err != nil {
+		return 0, err
+	}
+	if b.closed {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	if b.mayInvite {
+		b.mayInvite = false
+		x.outbox = append(x.outbox, "HTTP/1.1 100 Continue\r\n\r\n"...)
+		x.notify()
+	}
+	b.begun = true
+	return b.read(p)
+}
+
+func (b *body) Close() error {
+	x := b.session
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if err := b.awaitTurn(); err != nil {
+		return err
+	}
+	return b.close()
+}
+
+// The private methods need the session's mutex. A request without a body has a nil one.
+
+func (b *body) isDone() bool { return b == nil || b.done }
+
+// withholdInvitation is called once the reply has begun.
+func (b *body) withholdInvitation() {
+	if b != nil && b.expects {
+		b.session.mu.Lock()
+		defer b.session.mu.Unlock()
+		b.mayInvite = false
+	}
+}
+
+func (b *body) awaitTurn() error {
+	for b.busy {
+		if err := b.session.wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *body) read(p []byte) (n int, err error) {
+	if b.err != nil || len(p) == 0 {
+		return 0, b.err
+	}
+	x := b.session
+	if b.chunks == nil && len(x.input) > 0 {
+		n, err = b.readPlain(p)
+	} else {
+		n, err = b.readUnlocked(p)
+	}
+	if b.chunks != nil && !errors.Is(err, errCannotWait) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		b.err = err                                             // only a body of known length can go on after a timeout
+		b.done = err == io.EOF || err != nil && b.chunks == nil //nolint:errorlint // readers return it bare
+	}
+	if b.done && b.chunks != nil {
+		x.returnBuffered()
+	}
+	if b.done && x.ended {
+		x.notify() // for checkClient
+	}
+	return n, err
+}
+
+// readUnlocked is for a read that may have to wait.
+func (b *body) readUnlocked(p []byte) (int, error) {
+	x := b.session
+	b.busy = true
+	x.mu.Unlock()
+	defer func() {
+		x.mu.Lock()
+		b.busy = false
+		x.announce()
+	}()
+	if b.chunks != nil {
+		return b.chunks.Read(p)
+	}
+	return b.readPlain(p)
+}
+
+func (b *body) readPlain(p []byte) (int, error) {
+	n, err := b.session.read(p[:min(int64(len(p)), b.left)])
+	b.left -= int64(n)
+	switch {
+	case b.left == 0:
+		return n, io.EOF
+	case errors.Is(err, io.EOF):
+		return n, io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+// discard reads the rest, unless that is too much. The handler has not asked for this
+// wait, so it gets a limit.
+func (b *body) discard() error {
+	if b.done {
+		return nil
+	}
+	if b.left > maxDiscard {
+		return errTooLarge
+	}
+	x := b.session
+	if stall := x.srv.stallTimeout(); stall > 0 && x.readDeadline.at.IsZero() && (b.chunks != nil || b.left > int64(len(x.input))) {
+		x.readDeadline.at = x.srv.now().Add(stall)
+		x.notify()
+	}
+	scrap := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(scrap)
+	for total := 0; ; {
+		n, err := b.read(scrap[:])
+		total += n
+		switch {
+		case total > maxDiscard:
+			return errTooLarge
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (b *body) close() (err error) {
+	if !b.closed && !b.expects && (!b.closing || b.chunks != nil) {
+		err = b.discard()
+	}
+	b.closed = true
+	if errors.Is(err, errTooLarge) { // the connection pays for that, and not the handler
+		return nil
+	}
+	return err
+}
+
+// skip gets the body out of the way of the reply, since many clients read nothing until
+// they have sent it all.
+func (b *body) skip() error {
+	err := b.awaitTurn()
+	switch {
+	case err != nil || b.done:
+		return err
+	case b.closed:
+		return http.ErrBodyReadAfterClose
+	case b.left >= maxDiscard:
+		return errTooLarge
+	}
+	err = b.discard()
+	b.closed = err == nil
+	return err
+}
+
+// interrupt ends a Read that another goroutine is waiting in.
+func (b *body) interrupt() {
+	if b == nil || !b.busy {
+		return
+	}
+	x := b.session
+	x.readDeadline.passed = true
+	x.announce()
+	if b.awaitTurn() == nil {
+		x.readDeadline = deadline{}
+	}
+}
+
+// revoke makes sure that nobody reads the session's input through b again.
+func (b *body) revoke() {
+	if b != nil {
+		b.closed = true
+		b.interrupt()
+	}
+}

@@ -1,0 +1,86 @@
+package evhttp
+
+import (
+	"crypto/tls"
+	"net"
+	"time"
+
+	"github.com/evloop/evloop"
+)
+
+// A conn is all that the server keeps for a connection between requests. A header that is
+// still arriving stays in the stream, so a slow client has no session and no goroutine.
+type conn struct {
+	srv    *Server
+	stream *evloop.Stream
+	local  net.Addr
+	remote string
+	tls    *tls.ConnectionState
+
+	// The rest is the loop's alone.
+	session    *session // nil between requests
+	prev, next *conn    // in a waitQueue
+	since      time.Duration
+	scanned    int // how much of the next header has been seen, and found incomplete
+	last       lastRequest
+	closed     bool
+}
+
+func (c *conn) onData(p []byte) int {
+	if c.session != nil {
+		c.session.receive(p)
+		return len(p)
+	}
+	input, begun := c.last.skipGap(p)
+	if !begun {
+		return 0
+	}
+	n, checked := findHead(input, c.scanned)
+	if n == 0 && len(input) <= c.srv.maxHead() && !isMalformed(input, checked) {
+		c.awaitHead(len(input))
+		return 0
+	}
+	c.startSession(input, n, false)
+	return len(p)
+}
+
+func (c *conn) onEnd(rest []byte) {
+	if c.session != nil {
+		c.session.endInput()
+		return
+	}
+	if input, begun := c.last.skipGap(rest); begun {
+		c.startSession(input, 0, true)
+	} else {
+		c.close()
+	}
+}
+
+func (c *conn) onClose(err error) {
+	c.closed = true
+	c.srv.forget(c)
+	if c.session != nil {
+		c.session.streamClosed(err)
+	}
+}
+
+// awaitHead starts the header's timeout, unless that has run since the connection began.
+func (c *conn) awaitHead(scanned int) {
+	if c.scanned == 0 && (c.last != noRequest || c.srv.draining.Load()) {
+		c.srv.heading.push(c, c.srv.elapsed())
+	}
+	c.scanned = scanned
+}
+
+// startSession serves input, which begins with a header of n bytes, or with a bad one if n is 0.
+func (c *conn) startSession(input []byte, n int, ended bool) {
+	c.leaveQueue()
+	c.scanned = 0
+	c.session = c.srv.takeSession()
+	c.session.start(c, input, n, ended)
+}
+
+func (c *conn) close() {
+	c.leaveQueue()
+	_ = c.stream.Close() // it may be closing already
+}
