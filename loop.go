@@ -180,11 +180,6 @@ func (l *Loop) Now() time.Time {
 // Logger returns [Options.Logger], or its default. Any goroutine may call it.
 func (l *Loop) Logger() *slog.Logger { return l.logger() }
 
-// Caller reports whether it is called from one of the loop's callbacks or tasks, and if
-// from a task, which. Any goroutine may call it. It is for a library that must choose
-// how to wait: a task suspends, another goroutine blocks, and a callback can do neither.
-func (l *Loop) Caller() (t *Task, onLoop bool) { return l.runningTask(), l.onLoop() }
-
 // Stop makes the run return once the tick in progress has finished. If the loop is
 // not running, its next run returns at once. Any goroutine may call it.
 func (l *Loop) Stop() {

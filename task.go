@@ -122,6 +122,11 @@ func (t *Task) Cancel() {
 	}
 }
 
+// Caller reports whether it is called from one of the loop's callbacks or tasks, and if
+// from a task, which. Any goroutine may call it. It is for a library that must choose
+// how to wait: a task suspends, another goroutine blocks, and a callback can do neither.
+func (l *Loop) Caller() (t *Task, onLoop bool) { return l.runningTask(), l.onLoop() }
+
 func (t *Task) mustBeCurrent(where string) {
 	require(t != nil, where, "task")
 	if t.loop.runningTask() != t {
