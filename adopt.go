@@ -93,18 +93,6 @@ func (l *Loop) openStandard(f *os.File, direction transport.Events) (*Stream, er
 	return l.newStream(c, nil).bePatient(true), nil
 }
 
-// newPipeStream owns fd, a non-blocking end of a pipe that is Readable or Writable.
-func (l *Loop) newPipeStream(fd int, direction Events) *Stream {
-	lacks := transport.Events(allEvents &^ direction)
-	return l.newStream(transport.Connection{FD: transport.NewFD(fd, transport.Pipe), Lacks: lacks}, nil).bePatient(false)
-}
-
-// newUnixStream owns fd, a non-blocking, connected Unix socket that may be passed descriptors.
-func (l *Loop) newUnixStream(fd int) *Stream {
-	t := transport.NewRights(fd)
-	return l.newStream(transport.Connection{FD: t.FD, Other: t}, nil).bePatient(false)
-}
-
 // Detach turns the stream into an ordinary connection, for a library that blocks or
 // starts goroutines. Any goroutine can use it, and [Loop.Adopt] takes it back. It has the
 // method CloseWrite and, with TLS, ConnectionState.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/dnsquery"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -91,7 +92,7 @@ func (l *Loop) connect(ctx context.Context, network, address string) (net.Conn, 
 		}
 		// Where TCP would wait for room in the listener's queue, a Unix socket fails at once.
 		if network != "unix" || !errors.Is(err, syscall.EAGAIN) {
-			return nil, withDeadlineCause(ctx, err)
+			return nil, withDeadlineCause(ctx, oserr.Match(err))
 		}
 		delay = backoff.Next(delay, time.Millisecond, 50*time.Millisecond)
 		select {

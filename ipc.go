@@ -90,7 +90,7 @@ func (l *Loop) ParentIPC() (*IPC, error) {
 }
 
 func (l *Loop) newIPC(end child.End) *IPC {
-	c := &IPC{handle: l.newHandle(), stream: l.newUnixStream(end.FD)}
+	c := &IPC{handle: l.newHandle(), stream: l.newStream(transport.FromChannel(end.FD), nil).bePatient(false)}
 	c.inbox = jsonline.NewInbox((*ipcChannel)(c))
 	c.encoder = json.NewEncoder(&c.encoded)
 	c.encoder.SetEscapeHTML(false)

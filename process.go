@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/evloop/evloop/internal/child"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 // Process is a child process, from [Loop.Spawn] or [Loop.Fork]. It closes by itself
@@ -186,7 +187,7 @@ func (p *Process) unfinished() bool { return true }
 func (p *Process) attach(end child.End) {
 	switch end.Pipe {
 	case child.Stdin:
-		p.Stdin = p.newPipe(end, Writable)
+		p.Stdin = p.newPipe(end, transport.Writable)
 	case child.Stdout:
 		p.Stdout = p.newOutput(end)
 	case child.Stderr:
@@ -197,8 +198,8 @@ func (p *Process) attach(end child.End) {
 	}
 }
 
-func (p *Process) newPipe(end child.End, direction Events) *Stream {
-	s := p.loop.newPipeStream(end.FD, direction)
+func (p *Process) newPipe(end child.End, direction transport.Events) *Stream {
+	s := p.loop.newStream(transport.FromPipe(end.FD, direction), nil).bePatient(false)
 	s.Unref()
 	s.observe(p)
 	return s
@@ -206,7 +207,7 @@ func (p *Process) newPipe(end child.End, direction Events) *Stream {
 
 // newOutput returns a stream that keeps its input until the application reads it.
 func (p *Process) newOutput(end child.End) *Stream {
-	s := p.newPipe(end, Readable)
+	s := p.newPipe(end, transport.Readable)
 	s.readByDefault(func(kept []byte) int {
 		if len(kept) > min(maxUnread, p.loop.opts.MaxInput) {
 			p.dropUnread(s)

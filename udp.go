@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/evloop/evloop/internal/datagram"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -67,7 +68,7 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 	}
 	conn, err := net.ListenPacket(network, address)
 	if err != nil {
-		return nil, err
+		return nil, oserr.Match(err)
 	}
 	return l.adoptOwnUDP(conn.(*net.UDPConn))
 }

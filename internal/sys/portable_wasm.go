@@ -17,3 +17,6 @@ func PendingError(int) error { return nil }
 
 // LostPeer cannot tell.
 func LostPeer(int) error { return nil }
+
+// Allows cannot tell, and leaves it to the read or write to fail.
+func Allows(_, _ int) bool { return true }

@@ -1,3 +1,5 @@
+//go:build (linux || darwin) && !portable
+
 package transport
 
 import (
@@ -11,9 +13,16 @@ import (
 	"github.com/evloop/evloop/internal/sys"
 )
 
-// A Probe returns an error if the loop's poller cannot watch fd. Some devices,
-// /dev/null among them, cannot be polled.
-type Probe func(fd int) error
+// FromPipe takes ownership of fd, a non-blocking end of a pipe that is Readable or Writable.
+func FromPipe(fd int, direction Events) Connection {
+	return Connection{FD: NewFD(fd, Pipe), Lacks: opposite(direction)}
+}
+
+// FromChannel takes ownership of fd, an end of the channel between a parent and its child.
+func FromChannel(fd int) Connection {
+	t := NewRights(fd)
+	return Connection{FD: t.FD, Other: t}
+}
 
 func takeSocket(conn net.Conn) (Connection, error) {
 	local := conn.LocalAddr()
@@ -23,36 +32,6 @@ func takeSocket(conn net.Conn) (Connection, error) {
 	}
 	c := Connection{FD: NewFD(fd, socketKind(local)), Local: local, Remote: conn.RemoteAddr()}
 	_ = conn.Close() // the socket lives on in fd
-	return c, nil
-}
-
-// FromFile takes over a pipe, a stream socket or a terminal. On failure f is left as it was.
-func FromFile(f *os.File, probe Probe) (c Connection, err error) {
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-	case info.Mode()&os.ModeSocket != 0:
-		c, err = fromSocketFile(f)
-	case info.Mode()&(os.ModeNamedPipe|os.ModeCharDevice) != 0:
-		c, err = fromPipeFile(f, probe)
-	default:
-		err = errors.New("it is a regular file or a directory, not a stream")
-	}
-	if err == nil {
-		_ = f.Close() // c has its own descriptor
-	}
-	return c, err
-}
-
-func fromSocketFile(f *os.File) (Connection, error) {
-	conn, err := net.FileConn(f)
-	if err != nil {
-		return Connection{}, err
-	}
-	c, err := FromConn(conn)
-	if err != nil {
-		return c, errors.Join(err, conn.Close())
-	}
 	return c, nil
 }
 
@@ -66,49 +45,29 @@ func fromPipeFile(f *os.File, probe Probe) (Connection, error) {
 
 // fromPipe makes fd non-blocking, or closes it.
 func fromPipe(fd int, probe Probe) (Connection, error) {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	if err == nil {
-		err = probe(fd)
-	}
+	err := probe(fd)
 	if err == nil {
 		err = unix.SetNonblock(fd, true)
 	}
 	if err != nil {
 		return Connection{}, errors.Join(err, unix.Close(fd))
 	}
-	c := Connection{FD: NewFD(fd, Pipe)}
-	switch flags & unix.O_ACCMODE {
-	case unix.O_RDONLY:
-		c.Lacks = Writable
-	case unix.O_WRONLY:
-		c.Lacks = Readable
-	}
-	return c, nil
+	return Connection{FD: NewFD(fd, Pipe), Lacks: missingDirections(fd)}, nil
 }
 
-// FromStandard opens one direction of a standard stream, whatever it is connected to.
-// Neither f nor the flags that it shares with other processes are changed.
-func FromStandard(f *os.File, direction Events, probe Probe) (Connection, error) {
-	access, lacks := unix.O_RDONLY, Writable
+// reopen gives a standard stream a description of its own, where it can. That can be
+// non-blocking, and so needs no goroutine.
+func reopen(fd int, direction Events, probe Probe) (c Connection, ok bool) {
+	access := os.O_RDONLY
 	if direction == Writable {
-		access, lacks = unix.O_WRONLY, Readable
+		access = os.O_WRONLY
 	}
-	fd, err := sys.Dup(f)
-	if err != nil {
-		return Connection{}, err
+	own, ok := sys.Reopen(fd, access)
+	if !ok {
+		return c, false
 	}
-	// A description of our own can be non-blocking, and so needs no goroutine.
-	if own, ok := sys.Reopen(fd, access); ok {
-		if c, err := fromPipe(own, probe); err == nil {
-			_ = unix.Close(fd) // f keeps it open
-			return c, nil
-		}
-	}
-	file, err := sys.NewBlocking(fd)
-	if err != nil {
-		return Connection{}, errors.Join(err, unix.Close(fd))
-	}
-	return Connection{Other: &blocking{fd: fd, file: file}, Lacks: lacks}, nil
+	c, err := fromPipe(own, probe)
+	return c, err == nil
 }
 
 // duplicate returns a non-blocking descriptor for one of package net's sockets.

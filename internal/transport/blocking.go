@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop/internal/sys"
 )
 
@@ -153,5 +151,5 @@ func (b *blocking) start(transfer func([]byte) (int, error), news Events) {
 
 func (b *blocking) release() {
 	b.file.Close()
-	_ = unix.Close(b.fd) // a duplicate
+	sys.Close(b.fd)
 }

@@ -4,7 +4,6 @@ package transport
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -81,9 +80,6 @@ func (f *FD) Read(scratch []byte) ([]byte, error) {
 	}
 	return scratch[:n], err
 }
-
-// hungUp reports whether a read's error is a terminal's way to end.
-func hungUp(fd int, err error) bool { return errors.Is(err, syscall.EIO) && sys.IsDevice(fd) }
 
 // missedReset tells an end of input from a reset that some other call was told of.
 func (f *FD) missedReset() error {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"net"
 	"time"
+
+	"github.com/evloop/evloop/internal/oserr"
 )
 
 // With no poller for descriptors, package net's own sockets are served like any other.
@@ -29,7 +31,7 @@ func listen(network, address string) (Listener, error) {
 	config.SetMultipathTCP(false) // its sockets do not say what they have left to send
 	socket, err := config.Listen(context.Background(), network, address)
 	if err != nil {
-		return nil, err
+		return nil, oserr.Match(err)
 	}
 	a := newAcceptor(socket)
 	if a.path != nil {
