@@ -56,7 +56,7 @@ func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	err := w.takeStream(func(s *evloop.Stream) {
 		if srv.opts.OnLoop {
 			s.SetThrottle(false)
-			c = &loopConn{Conn: s.Conn(), srv: srv}
+			c = &loopConn{Conn: s.Conn(), srv: srv, stream: s}
 			detached <- nil
 			return
 		}
@@ -149,8 +149,13 @@ func (x *session) giveStream(h *handOver) {
 // any other goroutine blocks while a task stands in for it.
 type loopConn struct {
 	net.Conn
-	srv *Server
+	srv    *Server
+	stream *evloop.Stream
 }
+
+// Stream lets a protocol on callbacks reach the stream through a wrapper that has Hijack
+// and no Unwrap.
+func (c *loopConn) Stream() *evloop.Stream { return c.stream }
 
 func (c *loopConn) Read(p []byte) (n int, err error) {
 	if failure := c.inTask(func() { n, err = c.Conn.Read(p) }); failure != nil {

@@ -13,7 +13,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"os"
 	"testing"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/evws"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // patience bounds every wait, so that a fault is a failure and not a hang.
@@ -87,15 +87,11 @@ type background struct {
 
 // checkLeaks must come before anything else that the test cleans up.
 func checkLeaks(t testing.TB) {
-	descriptors := func() int {
-		entries, _ := os.ReadDir("/proc/self/fd") // none where there is no such directory
-		return len(entries)
-	}
 	listen(t).Close() // the runtime opens its poller for good
-	before, goroutines := descriptors(), goleak.IgnoreCurrent()
+	before, goroutines := testos.OpenDescriptors(t), goleak.IgnoreCurrent()
 	t.Cleanup(func() {
 		goleak.VerifyNone(t, goroutines)
-		if after := descriptors(); after > before {
+		if after := testos.OpenDescriptors(t); after > before {
 			t.Errorf("%d descriptors leaked", after-before)
 		}
 	})
@@ -104,6 +100,12 @@ func checkLeaks(t testing.TB) {
 func startLoop(t testing.TB, opts *evloop.Options) *background {
 	t.Helper()
 	checkLeaks(t)
+	return runLoop(t, opts)
+}
+
+// runLoop is startLoop for a test's second loop.
+func runLoop(t testing.TB, opts *evloop.Options) *background {
+	t.Helper()
 	l, err := evloop.New(opts)
 	must(t, err)
 	l.Hold()

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/evhttp"
 	"github.com/evloop/evloop/evws/internal/deflate"
 )
 
@@ -27,6 +28,7 @@ type handler struct {
 type upgrade struct {
 	*handler
 	request  *http.Request
+	task     *evloop.Task // nil unless the handler runs in one
 	settings settings
 	response []byte
 }
@@ -79,7 +81,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	u := h.negotiate(w.Header(), r)
-	if err := u.hijack(w); err != nil {
+	if t := evhttp.TaskOf(r); t != nil {
+		u.task, _ = t.Loop().Caller() // a wrapper may have started a goroutine
+	}
+	err := u.takeStream(w)
+	if errors.Is(err, http.ErrNotSupported) {
+		err = u.hijack(w)
+	}
+	if err != nil && !errors.Is(err, evloop.ErrClosed) {
 		http.Error(w, "cannot take over the connection: "+err.Error(), http.StatusInternalServerError)
 	}
 }
@@ -139,15 +148,64 @@ func (h *handler) negotiate(extra http.Header, r *http.Request) *upgrade {
 	return u
 }
 
-// hijack gets the connection from any other server.
+// takeStream gets the connection from package evhttp.
+func (u *upgrade) takeStream(w http.ResponseWriter) error {
+	var foreign *evloop.Stream // on another loop
+	detached := make(chan net.Conn, 1)
+	err := evhttp.TakeStream(w, func(s *evloop.Stream) {
+		if s.Loop() == u.loop {
+			u.open(s)
+			return
+		}
+		foreign = s
+		s.Pause()
+		if u.task == nil {
+			detach(context.Background(), s, func(conn net.Conn, _ error) { detached <- conn })
+		}
+	})
+	if foreign == nil {
+		return err
+	}
+	if u.task != nil {
+		conn, _ := evloop.Await(u.task, func(ctx context.Context, done func(net.Conn, error)) { detach(ctx, foreign, done) })
+		detached <- conn
+	}
+	if conn := <-detached; conn != nil { // otherwise it has been aborted
+		u.move(conn, nil)
+	}
+	return nil
+}
+
+// hijack gets the connection from any other server, or through a wrapper that has no Unwrap.
 func (u *upgrade) hijack(w http.ResponseWriter) error {
 	conn, rw, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
 	}
 	buffered, _ := rw.Peek(rw.Reader.Buffered()) // they are there
-	u.adopt(u.request.Context(), conn, buffered)
+	onStream, ok := conn.(interface{ Stream() *evloop.Stream })
+	if ok && u.task != nil && onStream.Stream().Loop() == u.loop && len(buffered) == 0 {
+		u.open(onStream.Stream())
+	} else {
+		u.move(conn, buffered)
+	}
 	return nil
+}
+
+// move waits for adopt, in a way that does not block the handler's own loop.
+func (u *upgrade) move(conn net.Conn, buffered []byte) {
+	if u.task == nil {
+		u.adopt(u.request.Context(), conn, buffered)
+		return
+	}
+	_, err := evloop.Await(u.task, func(ctx context.Context, done func(struct{}, error)) {
+		// It has a connection to see to, so it must start even if the task is cancelled.
+		evloop.Go(context.Background(), u.task.Loop(), func(context.Context) (struct{}, error) {
+			u.adopt(ctx, conn, buffered)
+			return struct{}{}, nil
+		}, done)
+	})
+	repanic(err)
 }
 
 // adopt moves conn onto the loop, from another goroutine.
@@ -171,6 +229,16 @@ func (u *upgrade) open(s *evloop.Stream) {
 	if _, err := s.Write(u.response); err == nil { // otherwise the client has left
 		open(s, u.settings, func(c *Conn) { u.onOpen(c, u.request) })
 	}
+}
+
+// detach leaves no stream behind, even if it is refused.
+func detach(ctx context.Context, s *evloop.Stream, done func(net.Conn, error)) {
+	s.Detach(ctx, func(conn net.Conn, err error) {
+		if err != nil {
+			s.Abort()
+		}
+		done(conn, err)
+	})
 }
 
 // repanic makes a panic of onOpen the handler's, for the server to report.
