@@ -179,7 +179,7 @@ type transfer struct {
 	done    func(error)
 
 	stream   *Stream // or else
-	listener SocketFiler
+	listener transport.Sharer
 	file     *os.File
 	fd       int
 
@@ -241,11 +241,14 @@ func (t *transfer) prepare(where, kind string, message any) error {
 	return nil
 }
 
-func openSocket(ln SocketFiler) (file *os.File, fd int, err error) {
-	if plain, ok := ln.(net.Listener); ok {
-		file, err = transport.ShareListener(plain)
-	} else {
+func openSocket(ln transport.Sharer) (file *os.File, fd int, err error) {
+	switch ln := ln.(type) {
+	case *Listener:
 		file, err = ln.File()
+	case net.Listener:
+		file, err = transport.ShareListener(ln)
+	default:
+		err = fmt.Errorf("a %T is not a listener", ln)
 	}
 	if err != nil {
 		return nil, -1, err

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"syscall"
@@ -96,6 +97,120 @@ func ExampleIPC() {
 		log.Fatal(err)
 	}
 	// Output: {"got":[1,2]}
+}
+
+// A supervisor that never accepts holds a listener of package net, and shares it.
+func ExampleIPC_SendListener() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer socket.Close()
+
+	child, err := loop.Fork(exec.Command("./worker"), 0) // it calls TakeListener, and Serve
+	if err != nil {
+		log.Fatal(err)
+	}
+	child.IPC.SendListener(context.Background(), "serve this", socket, func(err error) {
+		fmt.Println("sent:", err)
+	})
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// The parent reads the first line of each connection, and the child serves it.
+func ExampleIPC_SendStream() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	child, err := loop.Fork(exec.Command("./worker"), 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = loop.Listen("tcp", "127.0.0.1:7000", func(s *evloop.Stream) {
+		s.OnData(func(p []byte) int {
+			if !bytes.Contains(p, []byte("\n")) {
+				return 0
+			}
+			child.IPC.SendStream(context.Background(), p, s, nil) // what was read is the message
+			return len(p)
+		})
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// This is the child of the example for SendStream.
+func ExampleIPC_TakeStream() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	parent, err := loop.ParentIPC()
+	if err != nil {
+		log.Fatal(err)
+	}
+	parent.OnMessage(func(message json.RawMessage) {
+		var read []byte
+		if err := json.Unmarshal(message, &read); err != nil {
+			log.Print(err)
+			return
+		}
+		s, err := parent.TakeStream()
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		_ = s.Unread(read) // it fails only for a stream that is closing
+		s.PipeTo(context.Background(), s, nil)
+	})
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleListener_File() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	ln, err := loop.Listen("tcp", "127.0.0.1:0", func(s *evloop.Stream) { s.Close() })
+	if err != nil {
+		log.Fatal(err)
+	}
+	file, err := ln.File()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer file.Close()
+
+	cmd := exec.Command("sh", "-c", "test -S /dev/fd/3 && echo the child has the socket")
+	cmd.Stdout, cmd.ExtraFiles = os.Stdout, []*os.File{file}
+	if err := cmd.Run(); err != nil {
+		log.Fatal(err)
+	}
+	// Output: the child has the socket
 }
 
 func ExampleLoop_ParentIPC() {

@@ -117,9 +117,9 @@ func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
 // TakeStream returns the connection that came with the message which OnMessage's function is
 // being given, or [ErrNoSocket]. A socket that is not taken during that call is closed.
 //
-// The stream's input starts with a copy of buffered: any bytes that the sender had read,
-// and put in the message. Like an accepted stream, it is throttled.
-func (c *IPC) TakeStream(buffered []byte) (*Stream, error) {
+// Like an accepted stream, it is throttled. Give any input that the sender had read, and put
+// in the message, to [Stream.Unread].
+func (c *IPC) TakeStream() (*Stream, error) {
 	c.loop.checkOwner("IPC.TakeStream")
 	if !c.loop.isOpen() {
 		return nil, ErrClosed
@@ -134,7 +134,6 @@ func (c *IPC) TakeStream(buffered []byte) (*Stream, error) {
 		return nil, fmt.Errorf("evloop: TakeStream: %w", err)
 	}
 	s := c.loop.newStream(conn, nil)
-	s.keep(buffered)
 	s.SetThrottle(true)
 	s.observe(closeObserver(closed))
 	return s, nil
@@ -209,18 +208,11 @@ func (c *IPC) SendStream(ctx context.Context, message any, s *Stream, done func(
 	t.start(ctx, "SendStream", jsonline.Socket, message)
 }
 
-// A SocketFiler is a listener that [IPC.SendListener] can send: a [*Listener], a
-// [*net.TCPListener] or a [*net.UnixListener].
-type SocketFiler interface {
-	Addr() net.Addr
-	File() (*os.File, error)
-}
-
 // SendListener sends message with a duplicate of a listening socket: Node gets a net.Server,
 // and Go calls [IPC.TakeListener]. Once the peer has it, done gets nil; later messages wait
 // for that. Both processes then accept, until one closes its listener, which the sender may
-// do as soon as this returns.
-func (c *IPC) SendListener(ctx context.Context, message any, ln SocketFiler, done func(error)) {
+// do as soon as this returns. It is a [*Listener], a [*net.TCPListener] or a [*net.UnixListener].
+func (c *IPC) SendListener(ctx context.Context, message any, ln interface{ File() (*os.File, error) }, done func(error)) {
 	require(ln != nil, "SendListener", "listener")
 	t := &transfer{channel: c, listener: ln, done: done}
 	t.start(ctx, "SendListener", jsonline.Server, message)

@@ -123,6 +123,8 @@ var growthRows = []row{
 	growthRow("ipc-messages", "sent together, a fork message", thousand, million),
 	growthRow("ipc-message", "one fork message, a byte", 64*kib, 16*mib),
 	growthRow("ipc-trickle", "a fork message arriving a byte at a time, a byte", thousand, 500*thousand),
+	growthRow("ipc-streams", "sent together, a SendStream and its TakeStream", 300, 3*thousand),
+	growthRow("ipc-listeners", "sent together, a SendListener and its TakeListener", 300, 3*thousand),
 
 	contextRow("submit", "Submit"),
 	contextRow("compute", "Compute"),

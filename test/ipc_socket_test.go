@@ -104,7 +104,7 @@ func TestSentStreamLosesNoByteInEitherDirection(t *testing.T) {
 				tr.add(string(m))
 				var head string
 				must(t, json.Unmarshal(m, &head))
-				taken, err := b.TakeStream([]byte(head))
+				taken, err := b.TakeStream()
 				if err != nil {
 					wantErr(t, err, evloop.ErrNoSocket)
 					return
@@ -112,6 +112,7 @@ func TestSentStreamLosesNoByteInEitherDirection(t *testing.T) {
 				if got, want := taken.RemoteAddr().String(), s.RemoteAddr().String(); got != want {
 					t.Errorf("the peer is %q, and was %q", got, want)
 				}
+				must(t, taken.Unread([]byte(head)))
 				echoStream(taken)
 			})
 			backlog := strings.Repeat("0123456789abcdef", 1<<19)
@@ -144,7 +145,7 @@ func TestStreamsCrossAndCloseWaitsForThem(t *testing.T) {
 	var checks []func() error
 	for _, c := range []*evloop.IPC{a, b} {
 		c.OnMessage(func(m json.RawMessage) {
-			s, err := c.TakeStream(nil)
+			s, err := c.TakeStream()
 			must(t, err)
 			saysAndCloses(string(m))(s)
 		})
@@ -301,7 +302,7 @@ func TestReceiverAnswersWhateverComes(t *testing.T) {
 	_, peer := overTCP(t, l)
 	var tr trace
 	c.OnMessage(func(json.RawMessage) {
-		_, err := c.TakeStream(nil)
+		_, err := c.TakeStream()
 		tr.add(err.Error())
 	})
 	put(t, other, `{"cmd":"NODE_HANDLE","type":"net.Socket","msg":1}`+"\n"+ackLine)
@@ -337,13 +338,29 @@ func TestHeldSocketsAreBoundedAndWaitForAListener(t *testing.T) {
 	}
 	taken := 0
 	c.OnMessage(func(json.RawMessage) {
-		_, err := c.TakeStream(nil)
+		_, err := c.TakeStream()
 		must(t, err)
 		taken++
 	})
 	if settle(t, l); taken != 128 || held != taken+1 {
 		t.Errorf("took %d of %d", taken, held)
 	}
+}
+
+func TestSendListenerTakesOnlyListeners(t *testing.T) {
+	l := newLoop(t, nil)
+	c, other := rawChannel(t, l)
+	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer socket.Close()
+	plain, wrapped, connection := new(closeReport), new(closeReport), new(closeReport)
+	c.SendListener(t.Context(), 1, other, connection.record)
+	c.SendListener(t.Context(), 2, struct{ *net.TCPListener }{socket}, wrapped.record)
+	c.SendListener(t.Context(), 3, socket, plain.record)
+	beside(t, l, getsHandle(other, ackLine))
+	must(t, plain.wait(t, l))
+	wantErr(t, wrapped.wait(t, l), errors.ErrUnsupported)
+	wantMention(t, connection.wait(t, l), "not a listener")
 }
 
 const socketChildVar = "EVLOOP_TEST_SOCKET_CHILD"
@@ -365,7 +382,7 @@ func init() {
 	parent.OnMessage(func(m json.RawMessage) {
 		switch string(m) {
 		case `"greet"`, `"return"`, `"keep"`:
-			s, err := parent.TakeStream(nil)
+			s, err := parent.TakeStream()
 			check(err)
 			_, _ = io.WriteString(s, "child;")
 			switch string(m) {
@@ -422,7 +439,7 @@ func TestSocketsGoToAChildAndComeBack(t *testing.T) {
 				var tr trace
 				p.IPC.OnMessage(func(m json.RawMessage) {
 					tr.add(string(m))
-					if s, err := p.IPC.TakeStream(nil); err == nil {
+					if s, err := p.IPC.TakeStream(); err == nil {
 						saysAndCloses("parent")(s)
 					}
 					if socket, err := p.IPC.TakeListener(); err == nil {

@@ -2,6 +2,7 @@ package test_test
 
 import (
 	"encoding/json"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -140,11 +141,27 @@ func processProbes(t *testing.T, l *evloop.Loop) map[string]func(done func(error
 	standard := func(file **os.File, open func() (*evloop.Stream, error)) *evloop.Stream {
 		return openStandard(t, file, testos.OpenBlocking(t, fileWith(t, []byte("data")), os.O_RDWR), open)
 	}
+	passed, _ := fileDestination(t, l, "tcp")
+	ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
+	must(t, err)
+	acknowledging := func() *evloop.IPC {
+		return fork(t, l, shell(`read -r message <&3; echo '{"cmd":"NODE_HANDLE_ACK"}' >&3`)).IPC
+	}
+	unlessUnsupported := func(done end) end {
+		return func(err error) {
+			if errors.Is(err, errors.ErrUnsupported) {
+				err = nil
+			}
+			done(err)
+		}
+	}
 	hear := func(c *evloop.IPC, done end) { c.OnMessage(func(json.RawMessage) { done(nil) }) }
 	return map[string]func(end){
-		"Fork":          func(done end) { fork(t, l, tool("true")).OnClose(done) },
-		"ParentIPC":     func(done end) { hear(channelThatWasSent(t, l, "1\n"), done) },
-		"IPC.OnMessage": func(done end) { hear(fork(t, l, shell("echo 1 >&3")).IPC, done) },
+		"Fork":             func(done end) { fork(t, l, tool("true")).OnClose(done) },
+		"ParentIPC":        func(done end) { hear(channelThatWasSent(t, l, "1\n"), done) },
+		"IPC.OnMessage":    func(done end) { hear(fork(t, l, shell("echo 1 >&3")).IPC, done) },
+		"IPC.SendStream":   func(done end) { acknowledging().SendStream(t.Context(), 1, passed, unlessUnsupported(done)) },
+		"IPC.SendListener": func(done end) { acknowledging().SendListener(t.Context(), 1, ln, unlessUnsupported(done)) },
 		"IPC.Send": func(done end) {
 			child := fork(t, l, shell("read -r message <&3"))
 			child.OnClose(done)

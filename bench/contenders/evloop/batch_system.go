@@ -41,6 +41,8 @@ func init() {
 	operations["stdout"] = (*batch).stdout
 	operations["ipc-messages"] = (*batch).ipcMessages
 	operations["ipc-message"] = (*batch).ipcMessage
+	operations["ipc-streams"] = (*batch).ipcStreams
+	operations["ipc-listeners"] = (*batch).ipcListeners
 	operations["ipc-trickle"] = (*batch).trickleIPC
 }
 
@@ -198,9 +200,9 @@ func (b *batch) ipc(fd int) *evloop.IPC {
 
 // ipcTo returns a channel whose messages go to onMessage.
 func (b *batch) ipcTo(onMessage func(json.RawMessage)) *evloop.IPC {
-	fd, peer := b.socketPair()
-	b.ipc(fd).OnMessage(onMessage)
-	return b.ipc(work.Must(syscall.Dup(peer)))
+	out, in := b.ipcPair()
+	in.OnMessage(onMessage)
+	return out
 }
 
 func (b *batch) ipcMessages() {
@@ -211,6 +213,31 @@ func (b *batch) ipcMessages() {
 func (b *batch) ipcMessage() {
 	out, text := b.ipcTo(func(m json.RawMessage) { b.add(len(m)) }), string(work.Fill(b.n-len(`""`)))
 	b.time(func() { work.Check(out.Send(text)) })
+}
+
+// ipcPair returns the two ends of a channel.
+func (b *batch) ipcPair() (out, in *evloop.IPC) {
+	fd, peer := b.socketPair()
+	return b.ipc(work.Must(syscall.Dup(peer))), b.ipc(fd)
+}
+
+func (b *batch) ipcStreams() {
+	out, in := b.ipcPair()
+	in.OnMessage(func(json.RawMessage) { work.Must(in.TakeStream()) })
+	streams := collect(b.n, func() *evloop.Stream {
+		fd, _ := b.socketPair()
+		return b.adopt(fd)
+	})
+	b.time(func() {
+		scattered(streams, func(s *evloop.Stream) { out.SendStream(context.Background(), 1, s, b.succeeded) })
+	})
+}
+
+func (b *batch) ipcListeners() {
+	out, in := b.ipcPair()
+	in.OnMessage(func(json.RawMessage) { work.Check(work.Must(in.TakeListener()).Close()) })
+	ln := work.Must(b.Listen("tcp", "127.0.0.1:0", (*evloop.Stream).Abort))
+	b.timeEach(func() { out.SendListener(context.Background(), 1, ln, b.succeeded) })
 }
 
 func (b *batch) trickleIPC() {
