@@ -151,6 +151,7 @@ func (b *body) discard() error {
 		total += n
 		switch {
 		case total > maxDiscard:
+			b.closed = true // what is left must not pass for the body
 			return errTooLarge
 		case errors.Is(err, io.EOF):
 			return nil

@@ -240,7 +240,7 @@ func (g generator) request() string {
 	case 3:
 		fields = append(fields, "Transfer-Encoding: "+g.mostly(10, "chunked", "gzip", "Chunked", "chunked\r\nTransfer-Encoding: chunked"),
 			g.mostly(4, "", "Trailer: Sum", "Trailer: Sum", "Trailer: Content-Length"))
-		body = g.chunks(body)
+		body = g.chunks(body[:min(len(body), 100_000)]) // of more, net/http skips a part and hands out the rest
 	}
 	g.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
 	end := g.mostly(10, "\r\n", "\n")

@@ -305,8 +305,7 @@ func (x *session) finish(now time.Duration) {
 // returnInput gives the stream back what no request has used.
 func (x *session) returnInput() {
 	if s := x.conn.stream; len(x.input)+len(x.inbox) > 0 || x.ended {
-		s.Unread(x.inbox)
-		s.Unread(x.input)
+		_ = s.Unread(append(x.input, x.inbox...)) // a stream that is closing has no use for it
 	}
 	x.resume()
 }
