@@ -26,11 +26,11 @@ func underWrk(ctx context.Context, t *trial) (sample, error) {
 	defer server.stop()
 	url, err := greeterURL(server)
 	if err == nil && t.on("warm") {
-		_, err = wrk(ctx, t, url, time.Second)
+		_, err = wrk(ctx, t, anyCore, time.Second, url)
 	}
 	var s sample
 	if err == nil {
-		s, err = wrk(ctx, t, url, t.length)
+		s, err = wrk(ctx, t, anyCore, t.length, url)
 	}
 	if err != nil {
 		return nil, errors.Join(err, server.complaint())
@@ -59,10 +59,12 @@ func greeterURL(server *process) (string, error) {
 	return url, err
 }
 
-// wrk runs for length, rounded up to the whole seconds that the tool takes.
-func wrk(ctx context.Context, t *trial, url string, length time.Duration) (sample, error) {
+// wrk runs for length, rounded up to the whole seconds that the tool takes. The target is a
+// URL, and then any arguments for the script.
+func wrk(ctx context.Context, t *trial, on core, length time.Duration, target ...string) (sample, error) {
 	seconds := int((length + time.Second - 1) / time.Second)
-	load, err := t.start(ctx, anyCore, "wrk", "-t1", "-c"+t.param("conns"), fmt.Sprint("-d", seconds), "-s", "load/wrk.lua", url)
+	args := []string{"-t1", "-c" + t.param("conns"), fmt.Sprint("-d", seconds), "-s", "load/wrk.lua"}
+	load, err := t.start(ctx, on, "wrk", append(args, target...)...)
 	if err != nil {
 		return nil, err
 	}

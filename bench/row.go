@@ -16,6 +16,7 @@ func allRows() []row {
 		processRows,
 		systemRows,
 		serverRows,
+		webRows,
 		diagnosticRows,
 		growthRows,
 	)

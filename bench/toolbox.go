@@ -16,6 +16,9 @@ import (
 // condaPackages are what the default prefix is made of. The load generator speaks TLS through OpenSSL.
 var condaPackages = []string{"libuv=1.52", "nodejs=26", "openssl"}
 
+// bunPackage is what npm installs for the peer Bun.
+const bunPackage = "bun@1.5.0"
+
 // A recipe makes a program ready and returns the command that runs it.
 type recipe func(ctx context.Context, b *toolbox, name string) ([]string, error)
 
@@ -27,6 +30,7 @@ var recipes = map[string]recipe{
 	"epoll":           cProgram("contenders/epoll"),
 	"libuv":           cProgram("contenders/libuv", "-luv"),
 	"load":            cProgram("load", "-lssl", "-lcrypto"),
+	"bun":             bunProgram,
 	"node":            nodeProgram,
 	"redis-server":    installed,
 	"redis-benchmark": installed,
@@ -122,6 +126,26 @@ func cProgram(dir string, libs ...string) recipe {
 func nodeProgram(ctx context.Context, b *toolbox, _ string) ([]string, error) {
 	prefix, err := b.conda(ctx)
 	return []string{prefix + "/bin/node", "contenders/node/main.js"}, err
+}
+
+// bunProgram installs Bun in the cache directory on first use, with the npm that comes with Node.
+func bunProgram(ctx context.Context, b *toolbox, _ string) ([]string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(cache, "evloop", bunPackage)
+	argv := []string{dir + "/node_modules/.bin/bun", "contenders/bun/main.js"}
+	if runTool(ctx, []string{argv[0], "--version"}) == nil {
+		return argv, nil
+	}
+	prefix, err := b.conda(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fmt.Fprintf(os.Stderr, " (installing %s in %s)", bunPackage, dir)
+	path := "PATH=" + prefix + "/bin:" + os.Getenv("PATH")
+	return argv, runTool(ctx, []string{"env", path, "npm", "install", "--no-audit", "--no-fund", "--prefix", dir, bunPackage})
 }
 
 func installed(_ context.Context, _ *toolbox, name string) ([]string, error) {

@@ -1,3 +1,11 @@
+-- An argument is what to send each time, in place of wrk's own request. It may be several requests.
+function init(args)
+  local text = args[1]
+  if text then
+    request = function() return text end
+  end
+end
+
 -- Adds a line for the harness to wrk's report. wrk counts in microseconds.
 function done(summary, latency)
   local e = summary.errors

@@ -40,4 +40,14 @@ function report(values) {
   console.log('result', ...Object.entries(values).map(([key, value]) => `${key}=${value}`));
 }
 
-module.exports = { param, now, time, measure, percentiles, report };
+// run runs the workload that the first argument names. Each file in dir/topics exports some, by name.
+function run(dir) {
+  const topics = `${dir}/topics`;
+  const files = require('node:fs').readdirSync(topics);
+  const workloads = Object.assign({}, ...files.map((file) => require(`${topics}/${file}`)));
+  const name = process.argv[2];
+  if (!Object.hasOwn(workloads, name)) throw new Error(`no such workload: ${name}`);
+  workloads[name]();
+}
+
+module.exports = { run, param, now, time, measure, percentiles, report };
