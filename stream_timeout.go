@@ -7,6 +7,9 @@ import (
 	"github.com/evloop/evloop/internal/transport"
 )
 
+// goroutineLag is how long a transport's goroutines get to report progress that came in time.
+const goroutineLag = 10 * time.Millisecond
+
 // timeouts is a stream's limits on waiting. Progress only notes the time; the one timer
 // works out, when it fires, whether a limit has really passed.
 type timeouts struct {
@@ -14,7 +17,8 @@ type timeouts struct {
 	idle, read, write time.Duration // 0 for none
 
 	idleSince, readSince, writeSince instant
-	unread                           int // what the kernel held for the peer, when last known
+	unread                           int  // what the kernel held for the peer, when last known
+	overdue                          bool // a limit has passed, and goroutineLag is being added
 }
 
 // SetIdleTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has made no
@@ -77,7 +81,7 @@ func (s *Stream) noteProgress(direction Events) {
 	if t == nil {
 		return
 	}
-	t.idleSince = s.loop.clock.now()
+	t.idleSince, t.overdue = s.loop.clock.now(), false
 	if direction == Readable {
 		t.readSince = t.idleSince
 		return
@@ -143,11 +147,21 @@ func (s *Stream) checkTimeouts() {
 	}
 	switch {
 	case !s.hasTimeouts():
-	case s.deadline() <= now:
-		s.reset(os.ErrDeadlineExceeded)
-	default:
+	case s.deadline() > now:
+		s.more.timeouts.overdue = false
 		s.armTimeouts(now)
+	case s.mayHearLate() && !s.more.timeouts.overdue:
+		s.more.timeouts.overdue = true
+		s.more.timeouts.timer.Reset(goroutineLag)
+	default:
+		s.reset(os.ErrDeadlineExceeded)
 	}
+}
+
+// mayHearLate reports whether progress has to pass through goroutines, which a stall of the
+// whole process holds up as much as the loop. Only a real clock runs on meanwhile.
+func (s *Stream) mayHearLate() bool {
+	return s.origin != nil && s.origin.conn != nil && !s.loop.clock.isVirtual && s.loop.bubble == nil
 }
 
 // catchUp looks for progress that the loop has not heard of: because it was late, or

@@ -44,6 +44,8 @@ func eachTransport(t *testing.T, test func(*testing.T, transport)) {
 	t.Run("tcp", func(t *testing.T) { test(t, overTCP) })
 	t.Run("unix", func(t *testing.T) { test(t, overUnix) })
 	t.Run("tls", func(t *testing.T) { test(t, overTLS) })
+	t.Run("wrapper", func(t *testing.T) { test(t, overWrapper) })
+	t.Run("tls.Conn", func(t *testing.T) { test(t, overTLSListener) })
 }
 
 func overTCP(t *testing.T, l *evloop.Loop) (*evloop.Stream, peerConn) {
