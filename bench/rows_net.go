@@ -106,10 +106,23 @@ var netRows = []row{
 		method: served, job: "udp conns=8 size=64 depth=16", contenders: withStdlib,
 		metrics: serving, targets: []target{beat(1.3, "stdlib")}, allocs: atMost(0),
 	},
+	servedByGoroutines("net/portable-echo", "portable back end: 64 B echo, 1,000 connections", "echo conns=1000 size=64", "portable", 0.7),
+	servedByGoroutines("net/portable-pipelined", "portable back end: 16 pipelined requests", "reply conns=100 size=64 depth=16", "portable", 5),
+	servedByGoroutines("net/adopted-echo", "adopted tls.Conn: 64 B echo, 1,000 connections", "echo tls=1 conns=1000 size=64", "evloop+adopted", 0.7),
+	servedByGoroutines("net/adopted-pipelined", "adopted tls.Conn: 16 pipelined requests", "reply tls=1 conns=100 size=64 depth=16", "evloop+adopted", 5),
 	kvRow("kv/get", "GET", "GET depth=1 requests=60000"),
 	kvRow("kv/set", "SET", "SET depth=1 requests=60000"),
 	kvRow("kv/get-pipelined", "GET, 16 pipelined", "GET depth=16 requests=640000"),
 	kvRow("kv/set-pipelined", "SET, 16 pipelined", "SET depth=16 requests=640000"),
+}
+
+// servedByGoroutines holds the transport of connections that the loop cannot poll to a multiple of plain net.
+func servedByGoroutines(name, title, job, ours string, ratio float64) row {
+	return row{
+		name: name, title: title,
+		method: served, job: job, quick: "conns=50", contenders: []string{ours, "stdlib"}, ours: ours,
+		metrics: serving, targets: []target{beat(ratio, "stdlib")},
+	}
 }
 
 func kvRow(name, title, job string) row {

@@ -25,6 +25,7 @@ type recipe func(ctx context.Context, b *toolbox, name string) ([]string, error)
 // recipes has the programs that are not simply a Go package in contenders/NAME.
 var recipes = map[string]recipe{
 	"gnet":            goProgram("./contenders/gnet", "-tags=poll_opt"),
+	"portable":        goProgram("./contenders/evloop", "-tags=portable"),
 	"kv":              goProgram("github.com/evloop/evloop/examples/kv"),
 	"cluster":         goProgram("github.com/evloop/evloop/examples/cluster"),
 	"epoll":           cProgram("contenders/epoll"),

@@ -72,7 +72,7 @@ func TestBubbleJobsAndTasks(t *testing.T) {
 			must(t, err)
 			values := make(chan int)
 			go func() { time.Sleep(time.Hour); close(values) }()
-			evloop.Receive(l, values, func(int, bool) {})
+			evloop.Receive(l, values, func(int) {})
 			return nil
 		}, nil)
 		must(t, l.Run(t.Context()))

@@ -15,7 +15,7 @@ const (
 	// finish. Where it has no socket's buffer to fill, they follow its pace.
 	maxPiece      = 64 << 10
 	maxPacedPiece = 16 << 10
-	firstPiece    = 2 << 10
+	firstPiece    = 512
 	minPiece      = 256
 	slowPiece     = 5 * time.Millisecond
 

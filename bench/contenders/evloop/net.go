@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"net/netip"
 
 	"github.com/evloop/evloop"
@@ -19,7 +20,7 @@ func init() {
 	work.Register("dials", dials)
 }
 
-// listen accepts connections, over TLS with tls=1.
+// listen accepts connections, over TLS with tls=1, which adopted=1 leaves to a tls.Listener.
 func listen(l *evloop.Loop, onAccept func(*evloop.Stream)) *evloop.Listener {
 	if work.On("starttls") {
 		config := work.TLSConfig()
@@ -27,6 +28,9 @@ func listen(l *evloop.Loop, onAccept func(*evloop.Stream)) *evloop.Listener {
 			s.StartTLS(context.Background(), config, work.Check)
 			onAccept(s)
 		}))
+	}
+	if work.On("adopted") {
+		return work.Must(l.Serve(work.Must(tls.Listen("tcp", work.Loopback, work.TLSConfig())), onAccept))
 	}
 	if work.On("tls") {
 		return work.Must(l.ListenTLS("tcp", work.Loopback, work.TLSConfig(), onAccept))
