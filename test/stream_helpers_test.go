@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -250,9 +251,14 @@ func narrow(t *testing.T, s *evloop.Stream) {
 	must(t, s.Control(func(fd int) error { return testos.SendBuffer.Set(fd, 64<<10) }))
 }
 
-// awaitInput blocks until the kernel reports input, or a hang-up, for s.
+// awaitInput blocks until the kernel reports input, or a hang-up, for s. Where a goroutine
+// reads for s, that may have taken the input already, and nothing shows when it has.
 func awaitInput(t *testing.T, s *evloop.Stream) {
 	t.Helper()
+	if testos.Portable || strings.Contains(t.Name(), "/wrapper") || strings.Contains(t.Name(), "/tls.Conn") {
+		time.Sleep(50 * time.Millisecond)
+		return
+	}
 	awaitKernel(t, s, true)
 }
 
