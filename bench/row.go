@@ -17,6 +17,7 @@ func allRows() []row {
 		systemRows,
 		serverRows,
 		webRows,
+		websocketRows,
 		diagnosticRows,
 		growthRows,
 	)

@@ -31,3 +31,10 @@ const char *pattern(uint64_t offset);
 
 // verify ends the program unless got is the n bytes of the pattern at offset.
 void verify(const char *got, size_t n, uint64_t offset);
+
+// With WebSocket an offset counts the bytes of the replies. ws_prepare returns those of one burst, ws_request
+// the burst whose reply starts at offset, and ws_verify is verify for replies.
+long ws_prepare(long depth, long size);
+void ws_upgrade(int fd);
+const char *ws_request(uint64_t offset, long *size);
+void ws_verify(const char *got, size_t n, uint64_t offset);

@@ -1,4 +1,4 @@
-// Requests and replies over TCP or TLS. A burst is depth messages of size bytes, sent in one write.
+// Requests and replies over TCP, TLS or WebSocket. A burst is depth messages of size bytes, sent in one write.
 #include <fcntl.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
@@ -15,23 +15,25 @@ struct conn {
 };
 
 static struct conn *conns;
-static long count, depth, burst;
+static long count, depth, burst, ws;
 static char input[1 << 16];
 
 static void configure(void) {
   conns = zeroed(count = param("conns"), sizeof *conns);
   depth = param("depth") ? param("depth") : 1;
-  burst = depth * param("size");
+  ws = param("ws");
+  burst = ws ? ws_prepare(depth, param("size")) : depth * param("size");
   if (burst >= sizeof input) fail("a burst must be under %zu bytes", sizeof input);
 }
 
 static void send_burst(struct conn *c) {
-  const char *p = pattern(c->offset);
+  long size = burst;
+  const char *p = ws ? ws_request(c->offset, &size) : pattern(c->offset);
   c->owed = burst;
   long n;
-  do n = c->tls ? SSL_write(c->tls, p, burst) : SYS(send(c->fd, p, burst, 0));
+  do n = c->tls ? SSL_write(c->tls, p, size) : SYS(send(c->fd, p, size, 0));
   while (n < 0 && SSL_get_error(c->tls, n) == SSL_ERROR_WANT_WRITE);
-  expect("bytes sent", n, burst);
+  expect("bytes sent", n, size);
 }
 
 // receive reads once, checks the bytes and reports whether the burst is complete.
@@ -40,7 +42,7 @@ static int receive(struct conn *c) {
   if (n < 0 && SSL_get_error(c->tls, n) == SSL_ERROR_WANT_READ) return 0;
   if (n <= 0) fail("the server closed a connection");
   if (n > c->owed) fail("the server sent too much");
-  verify(input, n, c->offset);
+  (ws ? ws_verify : verify)(input, n, c->offset);
   c->offset += n;
   return (c->owed -= n) == 0;
 }
@@ -94,6 +96,10 @@ static void open_all(struct conn *first, long n) {
     for (struct conn *c = first + done; c < first + done + group; c++) {
       c->offset = c->fd = dial(SOCK_STREAM);
       if (param("tls")) start_tls(c);
+      if (ws) {
+        ws_upgrade(c->fd);
+        c->offset *= burst;
+      }
       // An edge is cheaper than a level, and enough: one read takes all of a burst that has arrived.
       watch(c->fd, EPOLLIN | (c->tls ? 0 : EPOLLET), c);
     }
@@ -147,8 +153,11 @@ static long run_fanout(int64_t deadline) {
 
 WORKLOAD(fanout) {
   configure();
-  for (long i = 0; i < count; i++) watch(conns[i].fd = dial(SOCK_STREAM), EPOLLIN, &conns[i]);
-  for (long i = 0; i < count; i++) expect("bytes of greeting", SYS(recv(conns[i].fd, input, sizeof input, 0)), 1);
+  for (long i = 0; i < count; i++) {
+    watch(conns[i].fd = dial(SOCK_STREAM), EPOLLIN, &conns[i]);
+    if (ws) ws_upgrade(conns[i].fd);
+  }
+  for (long i = 0; i < count; i++) expect("bytes of greeting", SYS(recv(conns[i].fd, input, sizeof input, 0)), ws ? 3 : 1);
   drive(run_fanout);
 }
 

@@ -13,6 +13,7 @@ import (
 
 func main() {
 	work.RegisterServices(serve)
+	work.RegisterWebSocket(serveWebSocket)
 	work.Main()
 }
 
