@@ -341,7 +341,7 @@ func (s *Stream) readAhead() {
 // drainInput gives fn, now, the input that has already arrived.
 func (s *Stream) drainInput(fn func([]byte)) {
 	for reads := 0; reads < readsToEmpty && s.reading == readOpen && !s.closed; reads++ {
-		input, err := s.transport.Read(s.loop.streams.spareBuffer())
+		input, err := transport.ReadArrived(s.transport, s.loop.streams.spareBuffer())
 		news := s.noteRead(len(input), err)
 		if !news {
 			return

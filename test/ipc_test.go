@@ -134,6 +134,7 @@ func TestForkTalksToNode(t *testing.T) {
 }
 
 func TestNodeForksGoAndSendsItASocket(t *testing.T) {
+	testos.NeedNative(t, "the passing of sockets")
 	cmd := nodeScript(t, `
 		const child = require('child_process').fork('unused', {execPath: process.argv[1], execArgv: []});
 		const server = require('net').createServer().listen(0, '127.0.0.1', () => {
@@ -210,7 +211,9 @@ func TestSendToAPeerThatLeftDoesNotLoseItsLastMessages(t *testing.T) {
 	l := newLoop(t, nil)
 	c := channelThatWasSent(t, l, "\"goodbye\"\n")
 	got, result := messagesOf(c), closeErrorOf(c)
-	wantErr(t, c.Send(make([]byte, 64<<10)), syscall.EPIPE)
+	if err := c.Send(make([]byte, 64<<10)); !testos.Portable { // there a goroutine writes, later
+		wantErr(t, err, syscall.EPIPE)
+	}
 	run(t, l)
 	got.want(t, `"goodbye"`)
 	wantErr(t, *result, syscall.EPIPE)

@@ -77,6 +77,10 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 			testos.Signal(t, os.Getpid(), "SIGUSR1")
 		},
 		"Watch": func(done end) {
+			if testos.Portable {
+				l.Immediate(func() { done(nil) }) // there is nothing to probe
+				return
+			}
 			r, w, err := os.Pipe()
 			must(t, err)
 			must(t, w.Close())
@@ -151,6 +155,7 @@ func callFromOutside(t *testing.T, l *evloop.Loop, done func(error)) {
 }
 
 func TestCallsRunWhereTheManualSays(t *testing.T) {
+	testos.NeedUnix(t, "the signals and the shell that some probes use")
 	slots := documentedSlots(t)
 	for _, full := range []string{"blocking", "compute", "lookup"} {
 		t.Run(full, func(t *testing.T) {

@@ -1,12 +1,15 @@
 package test_test
 
 import (
+	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"testing"
 	"time"
 
+	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testos"
 )
 
@@ -20,6 +23,8 @@ func init() {
 		return
 	case "cat":
 		_, err = io.Copy(os.Stdout, os.Stdin)
+	case "loop":
+		err = copyOnALoop()
 	case "sleep":
 		var d time.Duration
 		d, err = time.ParseDuration(os.Args[1] + "s")
@@ -29,6 +34,22 @@ func init() {
 		os.Exit(1)
 	}
 	os.Exit(0)
+}
+
+// copyOnALoop is cat.
+func copyOnALoop() error {
+	l, err := evloop.New(nil)
+	if err != nil {
+		return err
+	}
+	in, inErr := l.Stdin()
+	out, outErr := l.Stdout()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return err
+	}
+	in.PipeTo(context.Background(), out, func(_ int64, piped error) { err = piped })
+	ran := l.Run(context.Background())
+	return errors.Join(ran, err, l.Close())
 }
 
 // tool returns the command cat, sleep or true, also where the system has none.

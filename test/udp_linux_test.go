@@ -13,6 +13,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testbuild"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // congestedUDP returns a socket that has been given n datagrams, more than the kernel
@@ -57,12 +58,14 @@ func TestUDPQueueIsBoundedAndCloseDrainsIt(t *testing.T) {
 	must(t, u.Close())
 
 	var got trace
-	var reader *evloop.Watcher
-	reader = watchReadable(t, l, far, func() {
+	var reader *evloop.Hook
+	reader = l.NewIdle(func() {
 		buf := make([]byte, 16)
-		n, err := unix.Read(far, buf)
-		must(t, err)
-		if got.add(string(buf[:n])); len(got) == accepted {
+		if n, err := unix.Read(far, buf); !errors.Is(err, unix.EAGAIN) {
+			must(t, err)
+			got.add(string(buf[:n]))
+		}
+		if len(got) == accepted {
 			must(t, reader.Close())
 		}
 	})
@@ -146,6 +149,7 @@ func TestUDPReceivesMulticast(t *testing.T) {
 }
 
 func TestUDPDoesNotAllocatePerDatagram(t *testing.T) {
+	testos.NeedNative(t, "batches of datagrams")
 	if testbuild.With("-race", "true") || testbuild.With("-tags", "kqueuemodel") {
 		t.Skip("the portable receive allocates the sender's address")
 	}

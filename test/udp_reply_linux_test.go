@@ -9,11 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // listenOnAllOfLoopback returns a wildcard socket that no other machine can reach.
 func listenOnAllOfLoopback(t *testing.T, l *evloop.Loop, network string) *evloop.UDP {
 	t.Helper()
+	testos.NeedNative(t, "a wildcard socket's choice of source")
 	config := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
 		return c.Control(func(fd uintptr) { must(t, unix.BindToDevice(int(fd), "lo")) })
 	}}

@@ -1,15 +1,16 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"math/big"
-	"os"
+	"net"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/examples/internal/exampletest"
 )
 
 func FuzzIntegersHaveOneSpelling(f *testing.F) {
@@ -30,16 +31,18 @@ func exchange(t *testing.T, requests string) string {
 	loop, err := evloop.New(&evloop.Options{VirtualTime: true})
 	must(t, err)
 	defer loop.Close()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	peer := os.NewFile(uintptr(fds[1]), "client")
+	defer ln.Close()
+	peer := exampletest.Dial(t, ln.Addr().String())
 	defer peer.Close()
-	stream, err := loop.AdoptFile(os.NewFile(uintptr(fds[0]), "server"))
+	conn, err := ln.Accept()
+	must(t, err)
+	stream, err := loop.Adopt(conn, nil)
 	must(t, err)
 	newServer(loop).accept(stream)
-	_, err = peer.WriteString(requests)
-	must(t, err)
-	must(t, syscall.Shutdown(fds[1], syscall.SHUT_WR))
+	_, err = io.WriteString(peer, requests)
+	must(t, errors.Join(err, peer.CloseWrite()))
 	must(t, loop.Run(t.Context()))
 	replies, err := io.ReadAll(peer)
 	must(t, err)

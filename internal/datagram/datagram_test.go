@@ -7,8 +7,9 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/evloop/evloop/internal/transport"
 )
 
 func TestRouterFitsAddressesToTheSocket(t *testing.T) {
@@ -48,7 +49,11 @@ func TestBroadcastAddressesComeFromTheNetworksThatHaveOne(t *testing.T) {
 	}
 }
 
-func TestNativeSocketCarriesADatagramAndNeverWaits(t *testing.T) {
+type deaf struct{}
+
+func (deaf) Notify(transport.Events) {}
+
+func TestSocketCarriesADatagramAndNeverWaits(t *testing.T) {
 	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		t.Fatal(err)
@@ -59,6 +64,8 @@ func TestNativeSocketCarriesADatagramAndNeverWaits(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
+	s.Start(deaf{})
+	s.Want(transport.Readable)
 	inbox, self := shared.Inbox(), s.Addrs().Local
 	if n, err := s.Receive(inbox); n != 0 || !errors.Is(err, syscall.EAGAIN) {
 		t.Errorf("an empty socket gave %d, %v", n, err)
@@ -66,10 +73,11 @@ func TestNativeSocketCarriesADatagramAndNeverWaits(t *testing.T) {
 	if n, err := s.Send([]Outgoing{{Data: []byte("hello"), Route: Route{IP: self.Addr(), Port: self.Port()}}}); n != 1 {
 		t.Fatal(err)
 	}
-	for ready := 0; ready < 1; {
-		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.Descriptor()), Events: unix.POLLIN}}, -1) // a signal ends it early
+	n, err := 0, error(syscall.EAGAIN)
+	for began := time.Now(); errors.Is(err, syscall.EAGAIN) && time.Since(began) < time.Minute; time.Sleep(time.Millisecond) {
+		n, err = s.Receive(inbox)
 	}
-	if n, err := s.Receive(inbox); n != 1 || string(inbox[0].Data) != "hello" || inbox[0].From != self {
+	if n != 1 || string(inbox[0].Data) != "hello" || inbox[0].From != self {
 		t.Errorf("got %q from %v, %v", inbox[0].Data, inbox[0].From, err)
 	}
 }

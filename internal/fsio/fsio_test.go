@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var errTooLarge = errors.New("too large")
@@ -25,7 +27,11 @@ func TestReadFileStopsExactlyAtItsLimit(t *testing.T) {
 	if data, err := readWhole(t, name, 5); string(data) != "12345" {
 		t.Errorf("at the limit: %q, %v", data, err)
 	}
-	for _, name := range []string{name, "/dev/zero"} {
+	names := []string{name}
+	if testos.Unix {
+		names = append(names, "/dev/zero")
+	}
+	for _, name := range names {
 		if _, err := readWhole(t, name, 4); !errors.Is(err, errTooLarge) {
 			t.Errorf("%s above the limit: %v", name, err)
 		}

@@ -12,11 +12,11 @@ import (
 // Blocking reads or writes a descriptor that has to stay blocking, in a way that can be
 // interrupted: it waits in poll, and then moves no more than is sure not to block.
 type Blocking struct {
-	fd          int
-	bell        [2]int // a pipe that Interrupt writes to
-	disk        bool   // it never waits for another process
-	fifo        bool
-	interrupted atomic.Bool
+	fd           int
+	bell         [2]int // a pipe that Interrupt writes to
+	disk         bool   // it never waits for another process
+	fifo, device bool
+	interrupted  atomic.Bool
 }
 
 // NewBlocking works on a duplicate of fd.
@@ -34,7 +34,7 @@ func NewBlocking(fd int) (*Blocking, error) {
 		return nil, errors.Join(err, syscall.Close(own))
 	}
 	kind := st.Mode & syscall.S_IFMT
-	return &Blocking{fd: own, bell: bell, disk: kind == syscall.S_IFREG || kind == syscall.S_IFBLK, fifo: kind == syscall.S_IFIFO}, nil
+	return &Blocking{fd: own, bell: bell, disk: kind == syscall.S_IFREG || kind == syscall.S_IFBLK, fifo: kind == syscall.S_IFIFO, device: kind == syscall.S_IFCHR}, nil
 }
 
 // Read waits for input. It returns 0 and nil at the end, and EAGAIN once interrupted.
@@ -53,7 +53,7 @@ func (b *Blocking) Write(p []byte) (n int, err error) {
 	}
 	for more := true; more; more = err == nil && n < len(p) && (b.disk || b.poll(pollOut, 0)) {
 		piece := p[n:]
-		if !b.disk && len(piece) > pipeBuf {
+		if !b.disk && (len(piece) > pipeBuf || b.device) {
 			piece = piece[:min(len(piece), writeRoom(b.fd))]
 		}
 		var wrote int

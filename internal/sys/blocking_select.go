@@ -32,7 +32,12 @@ func (b *Blocking) poll(event int16, timeout int) (ready bool) {
 }
 
 // writeRoom returns how much fd, which selects as writable, takes without waiting.
-func writeRoom(int) int { return pipeBuf }
+func writeRoom(fd int) int {
+	if IsDevice(fd) { // a terminal promises less
+		return 128
+	}
+	return pipeBuf
+}
 
 // hasHadWriter reports whether a named pipe has input or has lost a writer. Elsewhere than
 // on Linux, one that never had a writer may look the same, so it does not ask.

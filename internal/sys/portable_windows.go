@@ -13,6 +13,7 @@ import (
 // Both libraries are among those that Windows loads from its own folder alone.
 var (
 	createNamedPipe      = syscall.NewLazyDLL("kernel32.dll").NewProc("CreateNamedPipeW")
+	peekNamedPipe        = syscall.NewLazyDLL("kernel32.dll").NewProc("PeekNamedPipe")
 	queryInformationFile = syscall.NewLazyDLL("ntdll.dll").NewProc("NtQueryInformationFile")
 )
 
@@ -35,6 +36,13 @@ func IsTerminal(fd int) bool { return syscall.GetConsoleMode(syscall.Handle(fd),
 
 // IsPipe reports whether fd is a pipe or a socket.
 func IsPipe(fd int) bool { return fileType(fd) == syscall.FILE_TYPE_PIPE }
+
+// PipeIsReadable reports whether a read would return at once, with input or an error.
+func PipeIsReadable(fd int) bool {
+	var waiting uint32
+	ok, _, _ := peekNamedPipe.Call(uintptr(fd), 0, 0, 0, uintptr(unsafe.Pointer(&waiting)), 0)
+	return ok == 0 || waiting > 0
+}
 
 // Allows reports whether fd was opened for an access, which is O_RDONLY or O_WRONLY.
 func Allows(fd, access int) bool {

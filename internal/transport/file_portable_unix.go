@@ -41,6 +41,15 @@ func (f pipeFile) Read(p []byte) (int, error) {
 	n, err := f.File.Read(p)
 	if err != nil && hungUp(f.fd, err) {
 		err = io.EOF
+		_ = f.SetWriteDeadline(time.Unix(1, 0)) // from now on a write would only ever wait
+	}
+	return n, err
+}
+
+func (f pipeFile) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = syscall.EPIPE
 	}
 	return n, err
 }

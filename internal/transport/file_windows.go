@@ -3,7 +3,9 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/sys"
 )
@@ -27,4 +29,16 @@ func fromPipeFile(f *os.File, _ Probe) (Connection, error) {
 	}
 	sys.Close(fd)
 	return Connection{}, err
+}
+
+// readNow reads a pipe that has input or has ended, and otherwise fails with ErrAgain.
+func readNow(r io.Reader, raw syscall.RawConn, p []byte) (int, error) {
+	ready := false
+	if _, isFile := r.(*os.File); isFile {
+		_ = raw.Control(func(fd uintptr) { ready = sys.PipeIsReadable(int(fd)) }) // a closed one is not
+	}
+	if !ready {
+		return 0, ErrAgain
+	}
+	return r.Read(p)
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // Patience bounds every wait, so that a hang is a failure.
@@ -40,6 +42,7 @@ func Command(t *testing.T, args ...string) *exec.Cmd {
 // Tool returns a command that cannot outlive the test, which is skipped if there is no such program.
 func Tool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
+	testos.NeedProcesses(t)
 	if _, err := exec.LookPath(name); err != nil {
 		t.Skip(err)
 	}
@@ -58,6 +61,10 @@ func Start(t *testing.T, args ...string) (addr string) {
 	Must(t, err)
 	Must(t, cmd.Start())
 	t.Cleanup(func() {
+		if testos.Windows { // where only a kill can be sent
+			_, _ = cmd.Process.Kill(), cmd.Wait()
+			return
+		}
 		_ = cmd.Process.Signal(os.Interrupt) // Wait reports an early end
 		if err := cmd.Wait(); err != nil {
 			t.Errorf("the example ended with %v", err)
