@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -16,8 +17,8 @@ import (
 )
 
 // Dial connects to address and gives done the stream. Networks and addresses are
-// those of [net.Dial], for tcp and unix. Neither resolving nor connecting uses the
-// loop or a slot of the pool. With a nil done the connection is closed again.
+// those of [net.Dial], for tcp and unix. Neither resolving nor connecting blocks the
+// loop or uses a slot of the pool. With a nil done the connection is closed again.
 func (l *Loop) Dial(ctx context.Context, network, address string, done func(*Stream, error)) {
 	at := site{"Dial", funcPC(done)}
 	l.dial(ctx, at, network, address, func(s *Stream, err error) { l.handOver(at, s, err, done) })
@@ -28,6 +29,14 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 	if err := cmp.Or(l.checkStart(ctx, at.kind), transport.CheckNetwork(network)); err != nil {
 		failRequest(l, connected, err)
 		return
+	}
+	if l.opts.Dialer == nil && l.bubble == nil {
+		c, begun := transport.Connect(network, address)
+		if begun {
+			m := &connectMark{stream: l.newDialled(c, address), network: network, connected: connected}
+			m.start(ctx, at)
+			return
+		}
 	}
 	connect := func(ctx context.Context) (transport.Connection, error) {
 		conn, err := l.connect(ctx, network, address)
@@ -52,9 +61,66 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		case err != nil:
 			connected(nil, err)
 		default:
-			host, _, _ := net.SplitHostPort(address) // empty for a path
-			connected(l.newStream(c, &origin{host: host, local: c.Local, remote: c.Remote}), nil)
+			connected(l.newDialled(c, address), nil)
 		}
+	})
+}
+
+func (l *Loop) newDialled(c transport.Connection, address string) *Stream {
+	host, _, _ := net.SplitHostPort(address) // empty for a path
+	return l.newStream(c, &origin{host: host, local: c.Local, remote: c.Remote})
+}
+
+// connectMark is a dial that the loop itself waits for, as the first thing in its stream's output.
+type connectMark struct {
+	request
+	stream    *Stream
+	network   string
+	connected func(*Stream, error)
+}
+
+func (m *connectMark) start(ctx context.Context, at site) {
+	s := m.stream
+	s.loop.requests.begin(m, at)
+	s.loop.watch(ctx, &m.request)
+	s.loop.pinClock()
+	s.Unref() // a shutdown counts it as the request
+	s.suspendInput()
+	s.queueBarrier(m)
+}
+
+func (m *connectMark) reached() (waits Events, done bool) {
+	s := m.stream
+	switch err := s.connectError(); {
+	case err == nil:
+		m.drop(nil)
+		s.unsuspendInput(readOpen)
+		return 0, true
+	case transport.WouldBlock(err):
+		return Writable, false
+	default:
+		m.cancel(os.NewSyscallError("connect", err))
+		return 0, false
+	}
+}
+
+func (m *connectMark) cancel(cause error) {
+	m.stream.reset(&net.OpError{Op: "dial", Net: m.network, Addr: m.stream.RemoteAddr(), Err: cause})
+}
+
+func (m *connectMark) drop(cause error) {
+	s, l := m.stream, m.stream.loop
+	l.requests.end(&m.request)
+	s.later(func() {
+		l.unpinClock()
+		s.Ref()
+		l.invoke(m.site.pc, func() {
+			if cause == nil && l.isOpen() && !s.isReleased() {
+				m.connected(s, nil)
+			} else {
+				m.connected(nil, cmp.Or(cause, ErrClosed))
+			}
+		})
 	})
 }
 

@@ -44,7 +44,8 @@ type Stats struct {
 	Completions int `json:"completions"`
 	// Immediates is the length of the queue of immediates (published).
 	Immediates int `json:"immediates"`
-	// Buffered counts the bytes written to streams and not yet sent.
+	// Buffered counts the bytes written to streams and not yet sent. Another goroutine
+	// may not see those that the running tick is gathering.
 	Buffered int64 `json:"bufferedBytes"`
 
 	// Pool covers the jobs of every loop that shares the pool.
@@ -114,6 +115,9 @@ func (r Reason) String() string { return strings.TrimSpace(r.Kind + " " + r.Func
 // Stats returns a snapshot. Any goroutine may call it, also while a callback is
 // stuck and after Close. It does not wake the loop.
 func (l *Loop) Stats() Stats {
+	if l.onLoop() {
+		l.streams.publish()
+	}
 	m := l.pending.Stats()
 	return Stats{
 		Ticks: m.Ticks, Events: m.Events + m.Taken,
@@ -121,7 +125,7 @@ func (l *Loop) Stats() Stats {
 		Handles: l.handles.Snapshot(), Holds: m.Holds,
 		Requests: m.Requests, GoCalls: int(l.jobs.goroutines.Load()),
 		Posts: m.Posts, Completions: m.Others, Immediates: m.Immediates,
-		Buffered: l.streams.buffered.Load(),
+		Buffered: l.streams.published.Load(),
 		Pool:     l.opts.Pool.stats(),
 	}
 }

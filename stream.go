@@ -118,7 +118,8 @@ const (
 
 // streamShared is what all the streams of a loop share.
 type streamShared struct {
-	buffered  atomic.Int64 // the sum of Buffered; only the loop writes it
+	buffered  int          // the sum of Buffered
+	published atomic.Int64 // that for Stats, less what the running tick has only gathered
 	kept      int          // the sum of the input that waits for OnData
 	blocks    buffer.Pool
 	read      []byte    // lent to each stream in turn
@@ -229,6 +230,9 @@ func (s *Stream) serverName() string {
 
 // carrier returns the transport as it is now.
 func (s *Stream) carrier() transport.Transport { return s.transport }
+
+// connectError returns the outcome of transport.Connect.
+func (s *Stream) connectError() error { return s.fd.Connected() }
 
 // isBare reports whether the transport is the descriptor itself.
 func (s *Stream) isBare() bool {

@@ -140,7 +140,7 @@ func (s *Stream) sinceReply() int {
 
 func (s *Stream) hasRoom(n int, reply bool) bool {
 	l := s.loop
-	return (reply || s.withinLimit(n)) && int64(n) <= int64(l.opts.MaxLoopBacklog)-l.streams.buffered.Load()
+	return (reply || s.withinLimit(n)) && n <= l.opts.MaxLoopBacklog-l.streams.buffered
 }
 
 func (s *Stream) withinLimit(n int) bool {

@@ -63,10 +63,13 @@ func (s *Stream) Write(p []byte) (int, error) {
 	l := s.loop
 	l.checkOwner("Stream.Write")
 	// A pipelined server's usual write: one more small one for the block being gathered.
-	if s.flow == flowGathering && s.writing == writeOpen && s.out.Len()+len(p) < min(directSize, s.highWater()) &&
-		l.streams.buffered.Load() <= int64(l.opts.MaxLoopBacklog-len(p)) && s.out.TryAppend(p) {
-		l.streams.buffered.Add(int64(len(p)))
-		return len(p), nil
+	if s.flow == flowGathering && s.writing == writeOpen && len(p) < s.gatherRoom() {
+		gathered := s.out.TryAppend(p)
+		if gathered {
+			l.streams.buffered += len(p)
+			l.publishGathered()
+			return len(p), nil
+		}
 	}
 	n, err := s.write(p)
 	if err != nil {
@@ -130,6 +133,16 @@ func (s *Stream) CloseWrite() error {
 
 func (s *Stream) openReadOnly() { s.writing = writeEnded }
 
+// gatherRoom returns how much can be gathered before any limit needs a look.
+func (s *Stream) gatherRoom() int {
+	l := s.loop
+	room := min(min(directSize, l.opts.HighWater)-s.out.Len(), l.opts.MaxLoopBacklog-l.streams.buffered)
+	if s.more != nil && s.more.maxBacklog > 0 {
+		return min(room, s.more.maxBacklog/2-s.out.Len())
+	}
+	return room
+}
+
 func (s *Stream) write(p []byte) (int, error) {
 	switch {
 	case s.writing == writeOpen:
@@ -176,11 +189,13 @@ func (s *Stream) output(p []byte) (int, error) {
 	case s.writing != writeOpen:
 	case s.flow > flowGathering:
 		s.queue(p)
+		s.loop.streams.publish()
 	case len(p) >= directSize || s.out.Len()+len(p) > min(gatherSize, s.highWater()):
 		s.send(p)
 	default:
 		s.queue(p)
 		s.gather()
+		s.loop.publishGathered()
 	}
 	if s.writing != writeOpen {
 		return 0, s.writeError()
@@ -201,12 +216,25 @@ func (s *Stream) awaitsRoom() bool {
 
 func (s *Stream) queue(p []byte) {
 	s.out.Append(&s.loop.streams.blocks, p)
-	s.loop.streams.buffered.Add(int64(len(p)))
+	s.loop.streams.buffered += len(p)
 }
 
 func (s *Stream) dequeue(n int) {
 	s.out.Discard(&s.loop.streams.blocks, n)
-	s.loop.streams.buffered.Add(-int64(n))
+	s.loop.streams.buffered -= n
+}
+
+func (sh *streamShared) publish() {
+	if n := int64(sh.buffered); n != sh.published.Load() {
+		sh.published.Store(n)
+	}
+}
+
+// publishGathered spares a running loop the cost, since it is about to flush.
+func (l *Loop) publishGathered() {
+	if l.owner.Load() == 0 {
+		l.streams.publish()
+	}
 }
 
 // queueBarrier holds later output back until m is done.
@@ -339,7 +367,13 @@ func (s *Stream) sendBytes(p []byte) error {
 	if len(vec) == 0 {
 		return nil
 	}
-	n, err := s.transport.Write(vec)
+	var n int
+	var err error
+	if s.writing == writeEnding && all && s.isBare() {
+		n, err = s.fd.WriteLast(vec)
+	} else {
+		n, err = s.transport.Write(vec)
+	}
 	clear(vec)
 	queued := min(n, s.out.Len())
 	if queued > 0 {
@@ -348,6 +382,7 @@ func (s *Stream) sendBytes(p []byte) error {
 	if rest := p[n-queued:]; len(rest) > 0 {
 		s.queue(rest)
 	}
+	s.loop.streams.publish()
 	s.noteSent(n)
 	return err
 }
@@ -459,6 +494,7 @@ func (s *Stream) failWrite(err error) {
 func (s *Stream) dropOutput(cause error) {
 	s.writing = writeEnded
 	s.dequeue(s.out.Len())
+	s.loop.streams.publish()
 	for m, ok := s.out.Reached(); ok; m, ok = s.out.Reached() {
 		s.out.Pop()
 		m.drop(cause)

@@ -25,6 +25,9 @@ func Read(fd int, _ bool, p []byte) (int, error) {
 	return try(fault.Read, func() (int, error) { return syscall.Read(fd, p) })
 }
 
+// WriteLast is Write, since only Linux can hold the bytes back for the end.
+func WriteLast(fd int, vec [][]byte) (int, error) { return Write(fd, true, vec) }
+
 // Write writes the slices, of which none is empty, in one call.
 func Write(fd int, socket bool, vec [][]byte) (int, error) {
 	const most = 1 << 30 // macOS refuses a total above 2^31
@@ -51,7 +54,7 @@ func Write(fd int, socket bool, vec [][]byte) (int, error) {
 }
 
 // Accept returns a non-blocking connection and, for TCP, its peer.
-func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+func Accept(listener int, _ bool) (fd int, peer netip.AddrPort, err error) {
 	if errno := fault.Errno(fault.Accept); errno != 0 {
 		return -1, peer, errno
 	}
@@ -71,3 +74,9 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	}
 	return fd, addrPort(sa), nil
 }
+
+// Shutdown ends a socket's writing direction, and reports whether it could.
+func Shutdown(fd int) bool { return unix.Shutdown(fd, unix.SHUT_WR) == nil }
+
+// ClosePrivate is Close.
+func ClosePrivate(fd int) { Close(fd) }

@@ -29,6 +29,12 @@ func Read(fd int, socket bool, p []byte) (int, error) {
 	return fileIO(unix.SYS_PREADV2, unix.SYS_READV, fd, &iov, 1)
 }
 
+// WriteLast writes one slice to a TCP socket, which holds it until it is shut or closed.
+func WriteLast(fd int, vec [][]byte) (int, error) {
+	p := shorten(vec)[0]
+	return raw(unix.SYS_SENDTO, fd, unsafe.Pointer(&p[0]), len(p), sendFlags|unix.MSG_MORE)
+}
+
 // Write writes the slices, of which none is empty, in one call.
 func Write(fd int, socket bool, vec [][]byte) (int, error) {
 	vec = shorten(vec)
@@ -98,8 +104,9 @@ func injected(trap uintptr) unix.Errno {
 	return fault.Errno(fault.Write)
 }
 
-// Accept returns a non-blocking connection and, for TCP, its peer.
-func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
+// Accept returns a non-blocking connection and, for TCP, its peer. A listener is private
+// if no other process can have it, and so none can make it blocking.
+func Accept(listener int, private bool) (fd int, peer netip.AddrPort, err error) {
 	if errno := fault.Errno(fault.Accept); errno != 0 {
 		return -1, peer, errno
 	}
@@ -107,11 +114,17 @@ func Accept(listener int) (fd int, peer netip.AddrPort, err error) {
 	if !readable(listener) {
 		return -1, peer, unix.EAGAIN
 	}
-	KeepNonblocking(listener)
+	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	var sa unix.RawSockaddrAny
+	var n uintptr
+	var errno unix.Errno
 	size := uint32(unix.SizeofSockaddrAny)
-	n, _, errno := syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)),
-		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	if private {
+		n, _, errno = syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	} else {
+		KeepNonblocking(listener)
+		n, _, errno = syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	}
 	if errno != 0 {
 		return -1, peer, errno
 	}
@@ -125,6 +138,18 @@ func readable(fd int) bool {
 	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&query)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
 	return n != 0
 }
+
+// The first ordinary system call after a sleep wakes the runtime's monitor thread, which
+// costs a short connection a tenth of its CPU. So the calls that end one are raw too.
+
+// Shutdown ends a socket's writing direction, and reports whether it could.
+func Shutdown(fd int) bool {
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0, 0, 0, 0)
+	return errno == 0
+}
+
+// ClosePrivate closes a socket that nobody can have told to linger.
+func ClosePrivate(fd int) { _, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, uintptr(fd), 0, 0, 0, 0, 0) }
 
 // rawAddr has room for an IP address of either family, as the kernel lays it out.
 type rawAddr unix.RawSockaddrInet6

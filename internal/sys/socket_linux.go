@@ -2,7 +2,11 @@
 
 package sys
 
-import "golang.org/x/sys/unix"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 // InheritsOptions says whether accepted sockets have the options that Tune gave their listener.
 const InheritsOptions = true
@@ -12,12 +16,14 @@ const CountsEnd = true
 
 const (
 	tcpKeepIdle = unix.TCP_KEEPIDLE
+	socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	fionread    = unix.TIOCINQ
 )
 
 // Unacked returns how many bytes written to a TCP socket its peer has not acknowledged.
 func Unacked(fd int) int {
-	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ) // 0 on failure
+	var n uint32 // 0 on failure
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
 	return int(n)
 }
 

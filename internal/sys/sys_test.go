@@ -105,7 +105,7 @@ func TestNoCallWaitsOnceTheDescriptorIsMadeBlocking(t *testing.T) {
 	t.Run("accept", func(t *testing.T) {
 		fd := take(t, listen(t))
 		wantNoWait(t, fd, func() (int, error) {
-			conn, _, err := Accept(fd)
+			conn, _, err := Accept(fd, false)
 			return conn, err
 		})
 	})

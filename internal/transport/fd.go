@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop/internal/sys"
 )
 
@@ -38,6 +36,7 @@ const (
 	everLent                       // so another call may have taken it
 	lent
 	closeOnReturn
+	private // only this package has set its options
 )
 
 // NewFD takes ownership of fd, which is non-blocking.
@@ -100,6 +99,17 @@ func (f *FD) Write(vec [][]byte) (int, error) {
 	return n, err
 }
 
+// WriteLast is Write for the last bytes before CloseWrite or Close, which then leave in
+// one packet with the end where the system can do that.
+func (f *FD) WriteLast(vec [][]byte) (int, error) {
+	if f.kind != TCP || len(vec) > 1 {
+		return f.Write(vec)
+	}
+	n, err := sys.WriteLast(int(f.fd), vec)
+	f.noteWrite(err)
+	return n, err
+}
+
 func (f *FD) noteWrite(err error) {
 	f.flags |= used
 	if Failed(err) {
@@ -109,7 +119,8 @@ func (f *FD) noteWrite(err error) {
 
 // CloseWrite half-closes a socket. That fails only after a reset, which Read or Err reports.
 func (f *FD) CloseWrite() error {
-	if f.kind != Pipe && unix.Shutdown(int(f.fd), unix.SHUT_WR) == nil && sys.CountsEnd {
+	told := f.kind != Pipe && sys.Shutdown(int(f.fd))
+	if told && sys.CountsEnd {
 		f.flags |= endCounted
 	}
 	f.flags |= shut
@@ -159,7 +170,10 @@ func (f *FD) Err() error {
 func (f *FD) AwaitWritable(d time.Duration) { sys.AwaitWritable(int(f.fd), d) }
 
 // Control implements [Transport].
-func (f *FD) Control(fn func(fd int) error) error { return fn(int(f.fd)) }
+func (f *FD) Control(fn func(fd int) error) error {
+	f.flags &^= private
+	return fn(int(f.fd))
+}
 
 // Lend gives the descriptor to another goroutine for writing. Until Return it stays
 // open, even after Close, so that its number cannot be reused.
@@ -189,10 +203,13 @@ func (f *FD) Close(reset bool) (done bool) {
 	if reset && f.kind == TCP {
 		sys.ResetOnClose(int(f.fd))
 	}
-	if f.has(lent) {
+	switch {
+	case f.has(lent):
 		f.flags |= closeOnReturn
-	} else {
-		_ = unix.Close(int(f.fd)) // a socket or pipe has no error left to report
+	case f.has(private):
+		sys.ClosePrivate(int(f.fd))
+	default:
+		sys.Close(int(f.fd))
 	}
 	return true
 }

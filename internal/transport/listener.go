@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ type socketListener struct {
 	addr  net.Addr
 	path  *socketPath // nil for TCP
 	tuned bool        // connections inherit their socket options
+
+	private atomic.Bool // Listen made it, and File has not shared it
 
 	mu     sync.Mutex // between File and Close
 	closed bool
@@ -48,6 +51,7 @@ func listen(network, address string) (Listener, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
+	ln.private.Store(true)
 	if ln.path != nil {
 		ln.path.made = true
 	}
@@ -82,7 +86,8 @@ func (ln *socketListener) Addr() net.Addr            { return ln.addr }
 func (ln *socketListener) Number() (fd int, ok bool) { return ln.fd, true }
 
 func (ln *socketListener) Accept() (Connection, error) {
-	fd, peer, err := sys.Accept(ln.fd)
+	unshared := ln.private.Load()
+	fd, peer, err := sys.Accept(ln.fd, unshared)
 	switch {
 	case err == nil:
 	case errors.Is(err, ErrAgain) || errors.Is(err, unix.ECONNABORTED) || errors.Is(err, unix.EINTR):
@@ -91,6 +96,9 @@ func (ln *socketListener) Accept() (Connection, error) {
 		return Connection{}, os.NewSyscallError("accept", err)
 	}
 	c := Connection{FD: NewFD(fd, socketKind(ln.addr)), Local: ln.addr}
+	if unshared {
+		c.FD.flags |= private
+	}
 	tcp, ok := ln.addr.(*net.TCPAddr)
 	if !ok {
 		c.Remote = &net.UnixAddr{Net: "unix", Name: sys.PeerPath(fd)}
@@ -119,6 +127,7 @@ func (ln *socketListener) localAddr(ip netip.Addr, port uint16) net.Addr {
 
 // File implements [Sharer].
 func (ln *socketListener) File() (*os.File, error) {
+	ln.private.Store(false)
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	if ln.closed {
