@@ -87,6 +87,7 @@ func (m *fileMark) failToStart(err error) {
 	if m.stream.isWritable() {
 		m.stream.reset(err)
 	}
+	m.stream.noteRefusal(err)
 	if m.stream.loop.allowWork() {
 		m.file.owed++
 		m.report(err, func() { m.file.owed-- })
