@@ -46,6 +46,7 @@ type invocation struct {
 const freePort = "-addr 127.0.0.1:0"
 
 var invocations = map[string]invocation{
+	"examples/chat":             {freePort, "listening on", true},
 	"examples/cluster":          {freePort + " -workers 2", "listening on", true},
 	"examples/echo":             {freePort, "listening on", true},
 	"examples/embed":            {freePort, "listening on", true},
