@@ -47,7 +47,7 @@ func exchangeFor(t *trial) exchange {
 
 // loadedWeb samples an HTTP server under wrk, on a core each.
 func loadedWeb(ctx context.Context, t *trial) (sample, error) {
-	server, address, err := startWeb(ctx, t, 1)
+	server, address, err := startWeb(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func idleWeb(ctx context.Context, t *trial) (sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, address, err := startWeb(ctx, t, count/2)
+	server, address, err := startWeb(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func idleWeb(ctx context.Context, t *trial) (sample, error) {
 	}()
 	return metered(server, func() (sample, error) {
 		for range count {
-			c, err := ask(t, address, 1)
+			c, err := ask(t, address)
 			if err != nil {
 				return nil, err
 			}
@@ -94,8 +94,8 @@ func idleWeb(ctx context.Context, t *trial) (sample, error) {
 	})
 }
 
-// startWeb starts a server and checks some replies, since wrk looks only at the status.
-func startWeb(ctx context.Context, t *trial, requests int) (*process, string, error) {
+// startWeb starts a server and checks a reply, since wrk looks only at the status.
+func startWeb(ctx context.Context, t *trial) (*process, string, error) {
 	server, err := t.start(ctx, serverCore, t.program, t.args...)
 	if err != nil {
 		return nil, "", err
@@ -104,7 +104,7 @@ func startWeb(ctx context.Context, t *trial, requests int) (*process, string, er
 	address := fmt.Sprint("127.0.0.1:", int(at["port"]))
 	var c net.Conn
 	if err == nil {
-		c, err = ask(t, address, requests)
+		c, err = ask(t, address)
 	}
 	if err != nil {
 		server.stop()
@@ -113,8 +113,8 @@ func startWeb(ctx context.Context, t *trial, requests int) (*process, string, er
 	return server, address, c.Close()
 }
 
-// ask connects, makes the trial's exchange n times, and leaves the connection open.
-func ask(t *trial, address string, n int) (net.Conn, error) {
+// ask connects, makes the trial's exchange, and leaves the connection open.
+func ask(t *trial, address string) (net.Conn, error) {
 	c, err := net.Dial("tcp", address)
 	if err != nil {
 		return nil, err
@@ -123,9 +123,8 @@ func ask(t *trial, address string, n int) (net.Conn, error) {
 	if t.on("tls") {
 		c = tls.Client(c, &tls.Config{InsecureSkipVerify: true}) // the certificate is a throwaway
 	}
-	e, replies := exchangeFor(t), bufio.NewReader(c)
-	for ; n > 0 && err == nil; n-- {
-		err = e.check(c, replies)
+	if err == nil {
+		err = exchangeFor(t).check(c)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -133,11 +132,11 @@ func ask(t *trial, address string, n int) (net.Conn, error) {
 	return c, nil
 }
 
-func (e exchange) check(to io.Writer, from *bufio.Reader) error {
-	if _, err := io.WriteString(to, e.request); err != nil {
+func (e exchange) check(c net.Conn) error {
+	if _, err := io.WriteString(c, e.request); err != nil {
 		return err
 	}
-	reply, err := http.ReadResponse(from, nil)
+	reply, err := http.ReadResponse(bufio.NewReader(c), nil)
 	if err != nil {
 		return err
 	}
