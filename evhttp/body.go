@@ -185,7 +185,7 @@ func (b *body) skip() error {
 		return errTooLarge
 	}
 	err = b.discard()
-	b.closed = err == nil
+	b.closed = b.closed || err == nil
 	return err
 }
 

@@ -22,8 +22,11 @@ type conn struct {
 	prev, next *conn    // in a waitQueue
 	since      time.Duration
 	scanned    int // how much of the next header has been seen, and found incomplete
-	last       lastRequest
 	closed     bool
+
+	// A session has these while it is running.
+	last lastRequest
+	late uint16 // replies during a shutdown
 }
 
 func (c *conn) onData(p []byte) int {

@@ -34,9 +34,9 @@ func TaskOf(r *http.Request) *evloop.Task {
 
 func (c *requestContext) Deadline() (time.Time, bool) { return time.Time{}, false }
 
-func (c *requestContext) Done() <-chan struct{} { return c.full().Done() }
+func (c *requestContext) Done() <-chan struct{} { return c.basis(true).Done() }
 
-func (c *requestContext) Err() error { return c.full().Err() }
+func (c *requestContext) Err() error { return c.basis(false).Err() }
 
 func (c *requestContext) Value(key any) any {
 	switch key {
@@ -47,22 +47,27 @@ func (c *requestContext) Value(key any) any {
 	case http.LocalAddrContextKey:
 		return c.conn.local
 	}
-	return c.full().Value(key) // package context finds a parent's list of children this way
+	return c.basis(false).Value(key) // after Done, package context finds a parent's list of children this way
 }
 
 func (c *requestContext) String() string { return "evhttp request" }
 
-func (c *requestContext) full() context.Context {
+// basis returns a context in the same state as c. Only a lasting one is sure to end with it.
+func (c *requestContext) basis(lasting bool) context.Context {
 	if c.task != nil {
 		return c.task.Context()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.inner == nil {
-		c.inner, c.cancel = context.WithCancel(context.Background())
-		if c.ended {
-			c.cancel()
-		}
+	if c.inner != nil {
+		return c.inner
+	}
+	if !lasting && !c.ended {
+		return context.Background()
+	}
+	c.inner, c.cancel = context.WithCancel(context.Background())
+	if c.ended {
+		c.cancel()
 	}
 	return c.inner
 }

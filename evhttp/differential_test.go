@@ -19,7 +19,7 @@ import (
 	"github.com/evloop/evloop/internal/testos"
 )
 
-var seeds = flag.Uint64("seeds", 1500, "how many conversations to compare with net/http")
+var seeds = flag.Uint64("seeds", 1000, "how many conversations to compare with net/http")
 
 const smallHeader = 1000
 

@@ -61,14 +61,15 @@ func inBothModes(t *testing.T, test func(t *testing.T, opts evhttp.Options)) {
 }
 
 func serve(t *testing.T, opts evhttp.Options, h http.HandlerFunc) *site {
-	return serveTLS(t, opts, nil, h)
+	return serveWith(t, evloop.Options{}, opts, nil, h)
 }
 
-func serveTLS(t *testing.T, opts evhttp.Options, config *tls.Config, h http.HandlerFunc) *site {
+func serveWith(t *testing.T, loopOpts evloop.Options, opts evhttp.Options, config *tls.Config, h http.HandlerFunc) *site {
 	t.Helper()
 	s := &site{t: t, ended: make(chan struct{})}
 	var err error
-	s.loop, err = evloop.New(&evloop.Options{Logger: slog.New(slog.NewTextHandler(&s.log, nil))})
+	loopOpts.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
+	s.loop, err = evloop.New(&loopOpts)
 	must(t, err)
 	s.server = evhttp.NewServer(s.loop, h, &opts)
 	var ln *evloop.Listener

@@ -309,18 +309,18 @@ func (s *sink) Write(p []byte) (int, error) {
 
 // finish completes the reply after the handler, and reports whether another may follow.
 func (w *response) finish() (keepAlive bool) {
-	w.ctx.end()
-	w.finished.Store(true)
-	if form := w.request.MultipartForm; form != nil {
-		defer form.RemoveAll() //nolint:errcheck // nobody is left to tell
-	}
+	w.end()
 	if w.taken {
+		return false
+	}
+	x := w.session
+	if x.stalled.Load() > 0 { // the handler has left another goroutine or task in Write
+		w.abandon()
 		return false
 	}
 	if w.status == 0 {
 		w.setStatus(http.StatusOK)
 	}
-	x := w.session
 	err := w.flushWriter()
 	x.writer.Reset(nil)
 	short := w.length >= 0 && w.written != w.length && allowsBody(w.status) && w.request.Method != http.MethodHead
@@ -346,18 +346,27 @@ func (w *response) finish() (keepAlive bool) {
 	return keepAlive && w.body.isDone()
 }
 
-// abandon is finish for a handler that did not return. What was held back is dropped.
+// abandon is finish for a reply that cannot be completed. What was held back is dropped.
 func (w *response) abandon() {
-	w.ctx.end()
-	w.finished.Store(true)
-	if form := w.request.MultipartForm; form != nil {
-		_ = form.RemoveAll()
-	}
+	w.end()
 	x := w.session
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.header.reset()
+	if x.stalled.Load() > 0 {
+		_ = x.fail(errFinished)
+	} else {
+		x.header.reset()
+	}
 	w.body.revoke()
+}
+
+// end releases what lasts only as long as the handler.
+func (w *response) end() {
+	w.ctx.end()
+	w.finished.Store(true)
+	if form := w.request.MultipartForm; form != nil {
+		_ = form.RemoveAll() // nobody is left to tell
+	}
 }
 
 func allowsBody(status int) bool {

@@ -71,9 +71,9 @@ func (x *session) parse() (r *http.Request, head []byte, refused *refusal) {
 	if err != nil {
 		return nil, nil, refusalFor(err)
 	}
-	x.last = otherRequest
+	x.conn.last = otherRequest
 	if r.Method == http.MethodPost {
-		x.last = postRequest
+		x.conn.last = postRequest
 	}
 	return r, head, check(r, head)
 }
@@ -100,7 +100,7 @@ func (x *session) advance(keepAlive bool) (more bool) {
 }
 
 func (x *session) findRequest() bool {
-	input, _ := x.last.skipGap(x.input)
+	input, _ := x.conn.last.skipGap(x.input)
 	x.headSize, _ = findHead(input, 0)
 	if x.headSize > 0 {
 		x.input = input
@@ -116,11 +116,11 @@ func (x *session) mustDrain(w *response) bool {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.lateCount++
-	if x.lateCount > maxLateRequests || !w.body.isDone() {
+	x.conn.late++
+	if x.conn.late > maxLateRequests || !w.body.isDone() {
 		return true
 	}
-	_, followed := x.last.skipGap(x.input)
+	_, followed := x.conn.last.skipGap(x.input)
 	return !followed && len(x.inbox) == 0
 }
 

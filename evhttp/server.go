@@ -246,6 +246,9 @@ func (srv *Server) keepSession(x *session) {
 	if len(srv.spare) < maxSpare {
 		srv.spare = append(srv.spare, x)
 	}
+}
+
+func (srv *Server) trimSoon() {
 	if !srv.trim.Active() {
 		srv.trim.Reset(spareTime)
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/evloop/evloop"
@@ -39,21 +40,21 @@ type session struct {
 	conn *conn
 
 	// The handler's side has these while the session is running.
-	input     []byte // received and not yet parsed; the end of buffer
-	buffer    []byte
-	headSize  int // of the request at the start of input, or 0 if that is bad
-	last      lastRequest
-	lateCount int // requests that were followed by another during a shutdown
-	source    source
-	reader    *bufio.Reader // of source
-	writer    *bufio.Writer // of a sink
-	header    header
-	task      func(*evloop.Task) error // serveAsTask, bound once
+	input    []byte // received and not yet parsed; the end of buffer
+	buffer   []byte
+	headSize int // of the request at the start of input, or 0 if that is bad
+	source   source
+	reader   *bufio.Reader // of source
+	writer   *bufio.Writer // of a sink
+	header   header
+	task     func(*evloop.Task) error // serveAsTask, bound once
 
 	// These are the loop's alone.
 	flushed  func(error)   // onFlushed, bound once
 	alarm    *evloop.Timer // for the handler's deadlines
 	finished chan struct{} // see keepLoopAlive
+
+	stalled atomic.Int32 // writes that are waiting for the client
 
 	mu            sync.Mutex
 	changed       sync.Cond     // for goroutines that wait
@@ -91,10 +92,10 @@ func newSession(srv *Server) *session {
 
 func (x *session) start(c *conn, input []byte, headSize int, ended bool) {
 	x.mu.Lock()
-	x.conn, x.last, x.lateCount = c, c.last, 0
+	x.conn = c
 	x.buffer = append(x.buffer[:0], input...)
 	x.input, x.headSize = x.buffer, headSize
-	x.state, x.ended, x.err = sessionRunning, ended, nil
+	x.state, x.ended = sessionRunning, ended
 	x.mu.Unlock()
 	if ended {
 		x.keepLoopAlive()
@@ -286,7 +287,6 @@ func (x *session) setAlarm() {
 // finish returns the connection to the server, or closes it, and unlocks mu.
 func (x *session) finish(now time.Duration) {
 	c, srv := x.conn, x.srv
-	c.last = x.last
 	switch {
 	case c.closed:
 	case x.state == sessionClosing || x.err != nil:
@@ -298,8 +298,13 @@ func (x *session) finish(now time.Duration) {
 	x.release(sessionSpare)
 	x.conn = nil
 	x.buffer, x.inbox, x.outbox = spareOf(x.buffer), spareOf(x.inbox), spareOf(x.outbox)
+	reusable := x.err == nil // otherwise a write that outlived its handler may still be on its way out
+	x.wake()
 	x.mu.Unlock()
-	srv.keepSession(x)
+	if reusable {
+		srv.keepSession(x)
+	}
+	srv.trimSoon()
 }
 
 // returnInput gives the stream back what no request has used.

@@ -39,19 +39,22 @@ func (x *session) wait() error {
 	if t == nil {
 		return errCannotWait
 	}
-	x.mu.Unlock()
-	defer x.mu.Lock() // also when the task is unwound
+	suspended := false
+	defer func() { // also when the task is unwound
+		if suspended {
+			x.mu.Lock()
+		}
+	}()
 	return t.Await(func(_ context.Context, done func(error)) {
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		x.waiters = append(x.waiters, done)
+		x.waiters, suspended = append(x.waiters, done), true
+		x.mu.Unlock()
 	})
 }
 
 // announce wakes the others on the handler's side. It needs mu.
 func (x *session) announce() {
 	x.changed.Broadcast()
-	if x.srv.opts.OnLoop || len(x.waiters) > 0 { // only the loop can wake a task
+	if len(x.waiters) > 0 { // only the loop can wake a task
 		x.notify()
 	}
 }
@@ -179,7 +182,10 @@ func (x *session) awaitOutput(enough func() bool) error {
 		if err := x.writeError(); err != nil {
 			return err
 		}
-		if err := x.wait(); errors.Is(err, errCannotWait) {
+		x.stalled.Add(1)
+		err := x.wait()
+		x.stalled.Add(-1)
+		if errors.Is(err, errCannotWait) {
 			return x.limitUnsent()
 		} else if err != nil {
 			return x.fail(err)
