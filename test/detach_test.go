@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // detachReport is what Detach's done was given.
@@ -126,6 +127,7 @@ func TestDetachThatCannotDeliverAbortsTheStream(t *testing.T) {
 
 func TestDetachLeavesAPipeAsItWas(t *testing.T) {
 	l := newLoop(t, nil)
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	defer r.Close()

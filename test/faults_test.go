@@ -21,6 +21,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/fault"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // A loop that backs off makes about ten calls in an outage, and one that spins thousands.
@@ -160,6 +161,7 @@ func TestFaultsDelayStreamsWithoutSpinningOrLoss(t *testing.T) {
 
 func TestFaultsThatLastEndAClosingStream(t *testing.T) {
 	l := newLoop(t, &evloop.Options{CloseTimeout: 50 * time.Millisecond})
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	defer r.Close()
@@ -216,6 +218,7 @@ func TestFaultsThatLastFailDatagrams(t *testing.T) {
 
 func TestFaultsInPollDoNotMoveVirtualTime(t *testing.T) {
 	l := newLoop(t, &evloop.Options{VirtualTime: true})
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	must(t, w.Close())

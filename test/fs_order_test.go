@@ -225,5 +225,5 @@ func TestFileFailuresWithNoCallbackAreLoggedAndCancellationsAreNot(t *testing.T)
 	l.ReadFile(t.Context(), missing+"1", nil)
 	l.Open(t.Context(), missing+"2", nil)
 	run(t, l)
-	wantMention(t, logged, "File.Read", missing+"1", missing+"2")
+	wantMention(t, logged, "File.Read", "missing1", "missing2")
 }

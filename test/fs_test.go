@@ -98,7 +98,7 @@ func TestWholeFilesGoOutAndComeBack(t *testing.T) {
 			t.Errorf("wrote %d bytes and read %d: %v", size, len(got), err)
 		}
 		info, err := resultOf(t, l, func(done func(fs.FileInfo, error)) { l.Stat(t.Context(), name, done) })
-		if err != nil || info.Size() != int64(size) || info.Mode() != 0o600 {
+		if err != nil || info.Size() != int64(size) || !testos.Windows && info.Mode() != 0o600 {
 			t.Errorf("Stat of %d bytes: %v, %v", size, info, err)
 		}
 	}
@@ -122,12 +122,16 @@ func TestReadFileRefusesAFileAboveTheLimit(t *testing.T) {
 		fileWith(t, make([]byte, 1001)): evloop.ErrBufferFull,
 		"/dev/zero":                     evloop.ErrBufferFull,
 	} {
+		if name == "/dev/zero" && !testos.Unix {
+			continue
+		}
 		_, err := resultOf(t, l, func(done func([]byte, error)) { l.ReadFile(t.Context(), name, done) })
 		wantErr(t, err, want)
 	}
 }
 
 func TestReadDirListsEntriesSortedWithTheirTypes(t *testing.T) {
+	testos.SkipIf(t, testos.Windows, "Windows lets only some users make symbolic links")
 	l := newLoop(t, nil)
 	dir := filepath.Dir(fileWith(t, nil))
 	must(t, errors.Join(os.Mkdir(filepath.Join(dir, "Z"), 0o700), os.Symlink("file", filepath.Join(dir, "a"))))
@@ -135,6 +139,14 @@ func TestReadDirListsEntriesSortedWithTheirTypes(t *testing.T) {
 	if got := fmt.Sprint(entries); err != nil || got != "[d Z/ L a - file]" {
 		t.Errorf("got %s, %v", got, err)
 	}
+}
+
+// errWrongAccess returns what package os gives for a write to a file that is open for reading.
+func errWrongAccess() error {
+	if testos.Windows {
+		return syscall.Errno(5) // ERROR_ACCESS_DENIED
+	}
+	return syscall.EBADF
 }
 
 func TestFileFailuresArePathErrors(t *testing.T) {
@@ -157,7 +169,7 @@ func TestFileFailuresArePathErrors(t *testing.T) {
 	l.ReadFile(ctx, dir, func(_ []byte, err error) { want(dir, syscall.EISDIR)(err) })
 	l.WriteFile(ctx, missing, nil, 0o600, want(missing, fs.ErrNotExist))
 	l.Open(ctx, missing, func(_ *evloop.File, err error) { want(missing, fs.ErrNotExist)(err) })
-	readOnly.WriteAt(ctx, []byte("x"), 0, func(_ int, err error) { want(readOnly.Name(), syscall.EBADF)(err) })
+	readOnly.WriteAt(ctx, []byte("x"), 0, func(_ int, err error) { want(readOnly.Name(), errWrongAccess())(err) })
 	if run(t, l); calls != 7 {
 		t.Errorf("%d requests completed", calls)
 	}
@@ -171,7 +183,7 @@ func TestFailedWriteWithoutADoneIsLogged(t *testing.T) {
 	})
 	f := openOnLoop(t, l, fileWith(t, nil), os.O_RDONLY)
 	f.WriteAt(t.Context(), []byte("x"), 0, nil)
-	if run(t, l); !strings.Contains(log.String(), syscall.EBADF.Error()) {
+	if run(t, l); !strings.Contains(log.String(), errWrongAccess().Error()) {
 		t.Errorf("logged %q", log.String())
 	}
 	takeFileSlot(t, l)
@@ -246,6 +258,7 @@ func TestLoopCloseCancelsAFilesOperationsAndThenClosesIt(t *testing.T) {
 }
 
 func TestFileClosesEvenIfThePoolsQueueIsFull(t *testing.T) {
+	testos.NeedDescriptorCount(t)
 	l := oneSlotLoop(t, 1)
 	f := openOnLoop(t, l, fileWith(t, nil), os.O_RDONLY)
 	takeFileSlot(t, l)
@@ -263,6 +276,7 @@ func TestFileClosesEvenIfThePoolsQueueIsFull(t *testing.T) {
 }
 
 func TestFileThatNobodyWillGetIsClosed(t *testing.T) {
+	testos.NeedDescriptorCount(t)
 	for name, want := range map[string]error{"cancelled": context.Canceled, "no done": nil, "loop closed": evloop.ErrClosed} {
 		t.Run(name, func(t *testing.T) {
 			l := oneSlotLoop(t, 0)

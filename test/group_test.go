@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/testos"
 )
 
@@ -115,10 +116,11 @@ func (g *greeters) block(id int) (release func()) {
 }
 
 func (g *greeters) awaitRefusal() {
+	testos.NeedSockets(g.t)
 	g.t.Helper()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		conn, err := net.Dial(g.addr.Network(), g.addr.String())
-		if errors.Is(err, syscall.ECONNREFUSED) {
+		if errors.Is(oserr.Match(err), syscall.ECONNREFUSED) {
 			return
 		} else if err == nil {
 			_ = conn.Close()
@@ -308,6 +310,7 @@ func TestGroupShutsDownAsOne(t *testing.T) {
 }
 
 func TestGroupShutdownServesTheClientsThatWaitedForALoop(t *testing.T) {
+	testos.NeedDescriptorCount(t)
 	for name, maxConns := range map[string]int{"at once": 0, "within the cap": 1} {
 		t.Run(name, func(t *testing.T) {
 			var previous [2]*evloop.Stream

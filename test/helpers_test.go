@@ -35,10 +35,13 @@ func checkLeaks(t testing.TB) {
 func newLoop(t testing.TB, opts *evloop.Options) *evloop.Loop {
 	t.Helper()
 	checkLeaks(t)
+	if testos.Windows {
+		t.TempDir() // so that it is removed after the loop has closed its files
+	}
 	l, err := evloop.New(opts)
 	must(t, err)
 	t.Cleanup(func() {
-		if err := l.Close(); err != nil && err != evloop.ErrClosed { //nolint:errorlint // a loss may wrap ErrClosed
+		if err := l.Close(); err != nil && err != evloop.ErrClosed && !t.Skipped() { //nolint:errorlint // a loss may wrap ErrClosed
 			t.Errorf("Close: %v", err)
 		}
 	})

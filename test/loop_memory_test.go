@@ -7,10 +7,13 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/goid"
 	"github.com/evloop/evloop/internal/testbuild"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestCoreAllocationLimits(t *testing.T) {
+	testos.SkipIf(t, !goid.Fast, "telling goroutines apart allocates on this architecture")
 	if testbuild.With("-race", "true") {
 		t.Skip("the race detector allocates")
 	}

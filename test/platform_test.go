@@ -63,6 +63,7 @@ func TestWhatASystemLacksIsUnsupported(t *testing.T) {
 }
 
 func TestNetworkErrorsMatchTheSameTargetsEverywhere(t *testing.T) {
+	testos.NeedSockets(t)
 	l := newLoop(t, nil)
 	ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
 	must(t, err)

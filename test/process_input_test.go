@@ -68,6 +68,7 @@ func TestChildsOwnFailureOutranksItsCutInput(t *testing.T) {
 }
 
 func TestCloseTimeoutSparesABusyChild(t *testing.T) {
+	testos.NeedUnix(t, "a Unix shell")
 	const size = 1 << 20
 	for _, via := range []string{"0", "3"} {
 		t.Run("descriptor "+via, func(t *testing.T) {
@@ -94,6 +95,7 @@ func TestInputReachesAGrandchildAfterTheChildHasExited(t *testing.T) {
 	for name, pipes := range map[string]evloop.Pipes{"stream": evloop.PipeStdin, "reader": 0} {
 		t.Run(name, func(t *testing.T) {
 			l := newLoop(t, nil)
+			testos.NeedProcesses(t)
 			gate, open, err := os.Pipe()
 			must(t, err)
 			defer gate.Close()
@@ -139,6 +141,7 @@ func TestChildThatClosesItsInputStillAnswers(t *testing.T) {
 	eachTransport(t, func(t *testing.T, connect transport) {
 		l := newLoop(t, nil)
 		s, peer := connect(t, l)
+		testos.NeedProcesses(t)
 		gate, open, err := os.Pipe()
 		must(t, err)
 		defer gate.Close()

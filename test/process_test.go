@@ -129,6 +129,7 @@ func TestProcessThatIgnoresItsInputFailsTheWrite(t *testing.T) {
 }
 
 func TestFailedStartLeavesNothing(t *testing.T) {
+	testos.NeedUnix(t, "a Unix shell")
 	l := newLoop(t, nil)
 	cmd := exec.Command("/bin/sh", "-c", "echo hello >&2")
 	var out bytes.Buffer
@@ -213,6 +214,7 @@ func TestClosingKillsAndReaps(t *testing.T) {
 }
 
 func TestLoopLeavesOtherChildrenAlone(t *testing.T) {
+	testos.NeedUnix(t, "a Unix shell")
 	l := newLoop(t, nil)
 	other := shell("exit 7")
 	must(t, other.Start())

@@ -76,6 +76,7 @@ func TestShutdownIsNotHeldUpByHandlesThatOnlyWait(t *testing.T) {
 	must(t, err)
 	child.Unref()
 	child.IPC.OnMessage(func(json.RawMessage) {})
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	defer w.Close()
@@ -126,6 +127,7 @@ func TestShutdownDeliversOutputThatNothingElseWaitsFor(t *testing.T) {
 	text := strings.Repeat("x", 1<<20)
 	s, peer := connectLoop(t, l, false)
 	s.Unref()
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	defer r.Close()
@@ -157,6 +159,7 @@ func TestShutdownDeliversOutputThatNothingElseWaitsFor(t *testing.T) {
 }
 
 func TestShutdownAbortsAndReportsWhatOutlastsTheGrace(t *testing.T) {
+	testos.NeedResets(t)
 	l := newLoop(t, nil)
 	s, peer := connectLoop(t, l, false)
 	child := spawn(t, l, tool("sleep", "600"), 0)
@@ -225,6 +228,7 @@ func TestShutdownIsNotHeldUpByStandardInput(t *testing.T) {
 }
 
 func TestShutdownDeliversMessagesQueuedForAChild(t *testing.T) {
+	testos.NeedUnix(t, "a Unix shell")
 	l := newLoop(t, nil)
 	const size = 1 << 20
 	child, err := l.Fork(shell("wc -c <&3"), evloop.PipeStdout)

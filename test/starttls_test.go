@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func localhostClient() *tls.Config {
@@ -84,6 +85,7 @@ func TestStartTLSBehindAProxyHeader(t *testing.T) {
 }
 
 func TestStartTLSDeliversNothingThatArrivedInTheClear(t *testing.T) {
+	testos.NeedResets(t)
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
 	var tr trace
@@ -104,6 +106,7 @@ func TestStartTLSDeliversNothingThatArrivedInTheClear(t *testing.T) {
 }
 
 func TestStartTLSThatCannotFinishAbortsTheStream(t *testing.T) {
+	testos.NeedResets(t)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for name, c := range map[string]struct {

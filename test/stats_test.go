@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // blockLoop blocks a running loop in a post until the result is called.
@@ -54,6 +55,7 @@ func TestStatsCountTicksAndEvents(t *testing.T) {
 }
 
 func TestStatsFollowALoopThatNeverSleeps(t *testing.T) {
+	testos.SkipIf(t, !testos.Unix, "the clock is too coarse to see this loop's busy time")
 	l := newLoop(t, nil)
 	var ticks uint64
 	l.NewIdle(func() {

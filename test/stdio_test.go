@@ -241,6 +241,7 @@ func TestStandardStreamsOnDevNull(t *testing.T) {
 }
 
 func TestStdinOpenedForWritingFails(t *testing.T) {
+	testos.NeedUnix(t, "EBADF for a file that was opened the other way")
 	l := newLoop(t, nil)
 	ours, far := openPipe(t, false)
 	defer far.Close()

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func connectedConns(t *testing.T) (accepted, dialled peerConn) {
@@ -46,6 +47,7 @@ func TestAdoptTakesAHijackedConnectionWithItsBufferedBytes(t *testing.T) {
 }
 
 func TestAdoptLeavesWhatItCannotTake(t *testing.T) {
+	testos.SkipIf(t, testos.Wine(), "Wine cannot turn a socket into a file")
 	l := newLoop(t, nil)
 	packets, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
@@ -78,6 +80,7 @@ func TestAdoptLeavesWhatItCannotTake(t *testing.T) {
 
 func TestAdoptFileTakesBothEndsOfAPipe(t *testing.T) {
 	l := newLoop(t, nil)
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	reader, err := l.AdoptFile(r)
@@ -101,6 +104,7 @@ func TestAdoptFileTakesBothEndsOfAPipe(t *testing.T) {
 
 func TestWritingToAPipeWithNoReaderFails(t *testing.T) {
 	l := newLoop(t, nil)
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	s, err := l.AdoptFile(w)
@@ -112,6 +116,7 @@ func TestWritingToAPipeWithNoReaderFails(t *testing.T) {
 }
 
 func TestAdoptFileTakesASocket(t *testing.T) {
+	testos.SkipIf(t, testos.Wine(), "Wine cannot turn a socket into a file")
 	l := newLoop(t, nil)
 	near, far := connectedConns(t)
 	f, err := tcpUnder(near).File()

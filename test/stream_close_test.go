@@ -78,6 +78,9 @@ func TestCloseWithUnreadInputIsNoReset(t *testing.T) {
 func TestCloseGivesUpOnAPeerThatNeverReads(t *testing.T) {
 	for name, sendBuffer := range map[string]int{"in the backlog": 64 << 10, "in the kernel": 4 << 20} {
 		t.Run(name, func(t *testing.T) {
+			if name == "in the kernel" {
+				testos.NeedSendQueue(t)
+			}
 			// The wait is on real time, also with a virtual clock.
 			const timeout = 40 * time.Millisecond
 			l := newLoop(t, &evloop.Options{CloseTimeout: timeout, VirtualTime: true})
@@ -104,6 +107,7 @@ func TestCloseGivesUpOnAPeerThatNeverReads(t *testing.T) {
 }
 
 func TestCloseReportsBytesWrittenToAPeerThatHadLeft(t *testing.T) {
+	testos.NeedSendQueue(t)
 	for _, data := range []string{"x", "longer"} {
 		l := newLoop(t, nil)
 		s, peer := overTCP(t, l)
@@ -129,6 +133,7 @@ func TestPeersResetIsAnErrorNotAnEnd(t *testing.T) {
 }
 
 func TestResetThatSendfileTookIsStillNotAnEnd(t *testing.T) {
+	testos.NeedResets(t)
 	l := oneSlotLoop(t, 0)
 	s, peer := overTCP(t, l)
 	f := openOnLoop(t, l, fileWith(t, []byte("file")), os.O_RDONLY)
@@ -292,6 +297,7 @@ func TestAbortResetsAlsoInsideLoopClose(t *testing.T) {
 }
 
 func TestCloseNoticesAResetWhoseErrorWasAlreadyTaken(t *testing.T) {
+	testos.NeedResets(t)
 	l := newLoop(t, &evloop.Options{CloseTimeout: 5 * time.Second})
 	s, peer := overTCP(t, l)
 	ended := false

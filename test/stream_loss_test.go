@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestReplyUnderWayOutlivesThePeersEnd(t *testing.T) {
@@ -242,6 +243,7 @@ func TestStdoutWaitsAtItsLimit(t *testing.T) {
 func TestPipeWhoseReaderLeftEndsOneDirection(t *testing.T) {
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
+	testos.NeedProcesses(t)
 	r, w, err := os.Pipe()
 	must(t, err)
 	dst, err := l.AdoptFile(w)

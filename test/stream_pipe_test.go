@@ -3,7 +3,6 @@ package test_test
 import (
 	"context"
 	"errors"
-	"io"
 	"strings"
 	"syscall"
 	"testing"
@@ -243,8 +242,7 @@ func TestPipeRefusals(t *testing.T) {
 		must(t, e.loop.Post(func() { piped = startPipe(t.Context(), t, e.src, e.dst) }))
 		must(t, e.loop.Close())
 		wantErr(t, piped.err, evloop.ErrClosed)
-		_, err := io.ReadAll(e.dstPeer)
-		wantErr(t, err, syscall.ECONNRESET)
+		wantReset(t, e.dstPeer)
 	})
 	t.Run("another loop", func(t *testing.T) {
 		e, other := newPipeEnds(t), newPipeEnds(t)

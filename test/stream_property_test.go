@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var streamSeeds = flag.Int("streamseeds", 25, "how many random conversations to hold over each kind of stream")
@@ -91,7 +92,7 @@ func (a *talker) act() {
 		_ = s.CloseWrite() // perhaps not for the first time
 	case n == 198:
 		a.deaf = s.Close() == nil || a.deaf
-	case n == 199:
+	case n == 199 && !testos.Wine(): // which shows a reset as an orderly end
 		a.aborted = true
 		s.Abort()
 	}

@@ -24,7 +24,11 @@ import (
 // fileDestination returns an accepted stream, or a pipe, and its other end.
 func fileDestination(t *testing.T, l *evloop.Loop, kind string) (*evloop.Stream, io.ReadWriteCloser) {
 	t.Helper()
+	if kind == "unix" {
+		testos.NeedUnixSockets(t)
+	}
 	if kind == "pipe" {
+		testos.NeedProcesses(t)
 		r, w, err := os.Pipe()
 		must(t, err)
 		t.Cleanup(func() { r.Close() })
@@ -196,6 +200,7 @@ func TestSendFileToAStalledPeerHoldsNoSlotAndNoMemory(t *testing.T) {
 }
 
 func TestCutFileTransferAbortsTheStream(t *testing.T) {
+	testos.NeedResets(t)
 	type scene struct {
 		l      *evloop.Loop
 		s      *evloop.Stream
@@ -280,13 +285,14 @@ func TestSendFileFailsWhenThePeerLeaves(t *testing.T) {
 }
 
 func TestSendFileNamesWhatIsWrongWithTheFile(t *testing.T) {
+	testos.NeedResets(t)
 	for name, c := range map[string]struct {
 		flag   int
 		off, n int64
 		want   string
 	}{
 		"short":      {os.O_RDONLY, 1, 5, io.ErrUnexpectedEOF.Error()},
-		"write-only": {os.O_WRONLY, 0, -1, syscall.EBADF.Error()},
+		"write-only": {os.O_WRONLY, 0, -1, errWrongAccess().Error()},
 		"offset":     {os.O_RDONLY, -1, 1, "negative offset"},
 		"closed":     {os.O_RDONLY, 0, 1, evloop.ErrClosed.Error()},
 	} {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestSmallWritesAreGatheredUntilTheLoopRuns(t *testing.T) {
@@ -89,6 +90,7 @@ func TestProducerGoesOnFromFlush(t *testing.T) {
 }
 
 func TestFlushesReportAResetInOrderBeforeTheCloseCallback(t *testing.T) {
+	testos.NeedResets(t)
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
 	narrow(t, s)

@@ -20,7 +20,9 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var taskIdentity = sync.OnceValue(func() *testcert.Identity { return testcert.New("tasks") })
@@ -109,7 +111,7 @@ func sendAndEnd(conn net.Conn, text string) error {
 
 func readOneByte(conn net.Conn) error {
 	_, err := conn.Read(make([]byte, 1))
-	return err
+	return oserr.Match(err)
 }
 
 // writeUntilError blocks if the peer does not read.
@@ -367,6 +369,7 @@ func TestConnOutsideATaskAndAfterClose(t *testing.T) {
 }
 
 func TestTaskPanicAbortsItsConnection(t *testing.T) {
+	testos.NeedResets(t)
 	l := newLoop(t, &evloop.Options{OnPanic: func(*evloop.PanicError) {}})
 	s, peer := connectLoop(t, l, false)
 	closed := closeErrorOf(s)

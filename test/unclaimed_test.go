@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var errOnFire = errors.New("on fire")
@@ -145,6 +146,7 @@ func taskAtGate(l *evloop.Loop, g gate) {
 // The cases run side by side, since each takes over 5 s.
 func TestDeadlockWithASuspendedTaskLogsBothStacks(t *testing.T) {
 	checkLeaks(t)
+	testos.NeedProcesses(t)
 	stderr, captured, err := os.Pipe()
 	must(t, err)
 	defer stderr.Close()

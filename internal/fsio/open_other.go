@@ -6,6 +6,7 @@ import (
 	"context"
 	"io/fs"
 	"os"
+	"syscall"
 
 	"github.com/evloop/evloop/internal/sys"
 )
@@ -16,6 +17,9 @@ func ReadFile(ctx context.Context, name string, limit Limit) ([]byte, *Pending[[
 	switch {
 	case err != nil:
 		return nil, nil, err
+	case f.isDir():
+		_ = f.Close() // never used
+		return nil, nil, pathError("read", name, syscall.EISDIR)
 	case f.stream:
 		return nil, then(opened(f), limit.readAndClose), nil
 	}
@@ -35,4 +39,9 @@ func Open(name string, flag int, perm fs.FileMode) (*File, *Pending[*File], erro
 		f.stream = true
 	}
 	return f, nil, nil
+}
+
+func (f *File) isDir() bool {
+	info, err := f.Stat()
+	return err == nil && info.IsDir()
 }

@@ -65,10 +65,24 @@ func NeedResets(t testing.TB) {
 	SkipIf(t, Wine(), "Wine 8 shows a TCP reset as an orderly end")
 }
 
+// NeedSendQueue skips a test for which the loop must see what a socket has yet to deliver.
+func NeedSendQueue(t testing.TB) {
+	t.Helper()
+	SkipIf(t, Portable && runtime.GOOS != "linux", runtime.GOOS+" does not show what a socket has yet to deliver")
+}
+
+// NeedDescriptorCount skips a test that relies on OpenDescriptors.
+func NeedDescriptorCount(t testing.TB) {
+	t.Helper()
+	SkipIf(t, !listsDescriptors, runtime.GOOS+" does not list its descriptors")
+}
+
+const listsDescriptors = runtime.GOOS == "linux" || runtime.GOOS == "darwin"
+
 // OpenDescriptors counts the process's descriptors. It gives 0 where they cannot be listed.
 func OpenDescriptors(t testing.TB) int {
 	t.Helper()
-	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
+	if !listsDescriptors {
 		return 0
 	}
 	// The first pipe makes the runtime open its own poller, which then stays.
