@@ -41,7 +41,11 @@ func (x *session) serveNext(t *evloop.Task) (more bool) {
 			x.srv.logPanic(recover(), w.ctx.conn.remote)
 			w.abandon()
 		}
-		more = !w.taken && x.advance(keepAlive)
+		if w.taken {
+			x.vacate()
+		} else {
+			more = x.advance(keepAlive)
+		}
 	}()
 	if w.expectsUnknown {
 		w.Header().Set("Connection", "close")

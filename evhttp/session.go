@@ -29,6 +29,7 @@ const (
 	sessionWaiting              // it has run out of them
 	sessionClosing              // it has served the last
 	sessionTaken                // the handler has the stream
+	sessionVacated              // and has returned
 )
 
 // A session is a connection's state for as long as it has requests to serve. It has two
@@ -179,6 +180,10 @@ func (x *session) wake() {
 func (x *session) service(now time.Duration) {
 	x.mu.Lock()
 	x.notified = false
+	if x.state == sessionVacated {
+		x.state, x.conn = sessionSpare, nil
+		x.srv.keepSession(x)
+	}
 	if x.state == sessionSpare || x.state == sessionTaken {
 		x.mu.Unlock()
 		return

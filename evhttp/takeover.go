@@ -118,8 +118,8 @@ func (x *session) requestHandOver(w *response, h *handOver) error {
 	return nil
 }
 
-// giveStream is the loop's side of a hand-over. It unlocks mu. The session is not reused,
-// since its handler is still running.
+// giveStream is the loop's side of a hand-over. It unlocks mu. The session is not reused
+// before vacate, since its handler is still running.
 func (x *session) giveStream(h *handOver) {
 	s := x.conn.stream
 	x.write(x.outbox)
@@ -143,6 +143,20 @@ func (x *session) giveStream(h *handOver) {
 		x.wake()
 	}()
 	h.fn(s)
+}
+
+// vacate lets the session be reused once a handler that took its stream has returned. A new
+// one for each upgrade would be most of the garbage that a WebSocket server makes.
+func (x *session) vacate() {
+	x.writer.Reset(nil)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.flushing || x.lent != nil { // the stream, or another goroutine, still refers to it
+		return
+	}
+	x.header.reset()
+	x.state, x.readDeadline, x.writeDeadline = sessionVacated, deadline{}, deadline{}
+	x.notify()
 }
 
 // loopConn is a connection hijacked under OnLoop. A task that uses it is suspended, and

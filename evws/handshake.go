@@ -4,7 +4,6 @@ import (
 	"crypto/sha1"
 	"encoding/base64"
 	"net/http"
-	"slices"
 	"strings"
 )
 
@@ -55,7 +54,14 @@ func elements(h http.Header, name string) (all []string) {
 }
 
 func hasToken(h http.Header, name, token string) bool {
-	return slices.ContainsFunc(elements(h, name), func(s string) bool { return strings.EqualFold(s, token) })
+	for _, line := range h[name] {
+		for element := range strings.SplitSeq(line, ",") {
+			if strings.EqualFold(strings.TrimSpace(element), token) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func isToken(s string) bool {

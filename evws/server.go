@@ -5,8 +5,8 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -120,44 +120,47 @@ func (h *handler) check(reply http.Header, r *http.Request) (status int, why str
 // negotiate settles the subprotocol and the compression, and writes the response.
 func (h *handler) negotiate(extra http.Header, r *http.Request) *upgrade {
 	u := &upgrade{handler: h, request: r, settings: h.opts.settings()}
-	response := bytes.NewBuffer(make([]byte, 0, 256))
-	response.WriteString("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n")
-	fmt.Fprintf(response, "Sec-WebSocket-Accept: %s\r\n", acceptFor(r.Header.Get(keyField)))
-	offered := elements(r.Header, protocolField)
+	u.response = append(make([]byte, 0, 144), "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"...)
+	u.addField("Sec-WebSocket-Accept", acceptFor(r.Header.Get(keyField)))
 	for _, name := range h.opts.Subprotocols {
-		if slices.Contains(offered, name) {
+		if slices.Contains(elements(r.Header, protocolField), name) {
 			u.settings.subprotocol = name
-			fmt.Fprintf(response, "Sec-WebSocket-Protocol: %s\r\n", name)
+			u.addField("Sec-WebSocket-Protocol", name)
 			break
 		}
 	}
 	if h.opts.Compression {
 		var answer string
 		u.settings.compression, answer = deflate.Accept(elements(r.Header, extensionsField))
-		if answer != "" {
-			fmt.Fprintf(response, "Sec-WebSocket-Extensions: %s\r\n", answer)
-		}
+		u.addField("Sec-WebSocket-Extensions", answer)
 	}
-	ours := make(map[string]bool)
-	for name := range extra {
-		ours[name] = isHandshakeField(name)
+	if len(extra) > 0 {
+		extra = extra.Clone()
+		maps.DeleteFunc(extra, func(name string, _ []string) bool { return isHandshakeField(name) })
+		response := bytes.NewBuffer(u.response)
+		_ = extra.Write(response) // it turns line breaks into spaces, and a buffer cannot fail
+		u.response = response.Bytes()
 	}
-	_ = extra.WriteSubset(response, ours) // it turns line breaks into spaces, and a buffer cannot fail
-	response.WriteString("\r\n")
-	u.response = response.Bytes()
+	u.response = append(u.response, "\r\n"...)
 	return u
+}
+
+func (u *upgrade) addField(name, value string) {
+	if value != "" {
+		u.response = append(append(append(append(u.response, name...), ": "...), value...), "\r\n"...)
+	}
 }
 
 // takeStream gets the connection from package evhttp.
 func (u *upgrade) takeStream(w http.ResponseWriter) error {
 	var foreign *evloop.Stream // on another loop
-	detached := make(chan net.Conn, 1)
+	var detached chan net.Conn
 	err := evhttp.TakeStream(w, func(s *evloop.Stream) {
 		if s.Loop() == u.loop {
 			u.open(s)
 			return
 		}
-		foreign = s
+		foreign, detached = s, make(chan net.Conn, 1)
 		s.Pause()
 		if u.task == nil {
 			detach(context.Background(), s, func(conn net.Conn, _ error) { detached <- conn })
