@@ -67,8 +67,9 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 }
 
 func (l *Loop) newDialled(c transport.Connection, address string) *Stream {
-	host, _, _ := net.SplitHostPort(address) // empty for a path
-	return l.newStream(c, &origin{host: host, local: c.Local, remote: c.Remote})
+	from := newOrigin(c, nil)
+	from.host, _, _ = net.SplitHostPort(address) // empty for a path
+	return l.newStream(c, from)
 }
 
 // connectMark is a dial that the loop itself waits for, as the first thing in its stream's output.

@@ -240,6 +240,9 @@ func (s *Stream) isBare() bool {
 	return ok
 }
 
+// isServed reports whether goroutines move the stream's bytes.
+func (s *Stream) isServed() bool { return s.origin != nil && s.origin.conn != nil }
+
 // isBareSocket reports whether the kernel can be left to move the stream's bytes.
 func (s *Stream) isBareSocket() bool { return s.isBare() && s.fd.Kind() != transport.Pipe }
 
@@ -266,6 +269,9 @@ func (s *Stream) updateInterest() {
 		want |= Writable
 	case flowHeld:
 		want |= s.more.markWaits
+	}
+	if s.loop.clock.isVirtual && s.isServed() {
+		s.loop.expectLateNews()
 	}
 	want = Events(s.transport.Want(transport.Events(s.allowed(want))))
 	if fd, ok := s.fd.Number(); ok {

@@ -333,6 +333,7 @@ func (s *Stream) reset(cause error) {
 	if s.writing == writeFailed {
 		cause = s.closeError()
 	} else {
+		s.collectSent()
 		s.reportLoss(cause)
 	}
 	s.release(cause, true)

@@ -17,8 +17,8 @@ type timeouts struct {
 	idle, read, write time.Duration // 0 for none
 
 	idleSince, readSince, writeSince instant
-	unread                           int  // what the kernel held for the peer, when last known
-	overdue                          bool // a limit has passed, and goroutineLag is being added
+	unread                           int     // what the kernel held for the peer, when last known
+	overdue                          instant // the last deadline to which goroutineLag was added
 }
 
 // SetIdleTimeout aborts the stream with [os.ErrDeadlineExceeded] once it has made no
@@ -81,7 +81,7 @@ func (s *Stream) noteProgress(direction Events) {
 	if t == nil {
 		return
 	}
-	t.idleSince, t.overdue = s.loop.clock.now(), false
+	t.idleSince = s.loop.clock.now()
 	if direction == Readable {
 		t.readSince = t.idleSince
 		return
@@ -148,10 +148,9 @@ func (s *Stream) checkTimeouts() {
 	switch {
 	case !s.hasTimeouts():
 	case s.deadline() > now:
-		s.more.timeouts.overdue = false
 		s.armTimeouts(now)
-	case s.mayHearLate() && !s.more.timeouts.overdue:
-		s.more.timeouts.overdue = true
+	case s.mayHearLate() && s.more.timeouts.overdue != s.deadline():
+		s.more.timeouts.overdue = s.deadline()
 		s.more.timeouts.timer.Reset(goroutineLag)
 	default:
 		s.reset(os.ErrDeadlineExceeded)
@@ -161,7 +160,7 @@ func (s *Stream) checkTimeouts() {
 // mayHearLate reports whether progress has to pass through goroutines, which a stall of the
 // whole process holds up as much as the loop. Only a real clock runs on meanwhile.
 func (s *Stream) mayHearLate() bool {
-	return s.origin != nil && s.origin.conn != nil && !s.loop.clock.isVirtual && s.loop.bubble == nil
+	return s.isServed() && !s.loop.clock.isVirtual && s.loop.bubble == nil
 }
 
 // catchUp looks for progress that the loop has not heard of: because it was late, or

@@ -490,6 +490,21 @@ func (s *Stream) failWrite(err error) {
 	s.drained()
 }
 
+// collectSent keeps output that has left from being taken for lost, in a stream that is about to be reset.
+func (s *Stream) collectSent() {
+	c, ok := s.transport.(transport.Collector)
+	if !ok || s.out.Len() == 0 || s.out.Barriers() > 0 {
+		return
+	}
+	if n := c.Collect(); n > 0 {
+		s.dequeue(n)
+	}
+	for m, ok := s.out.Reached(); ok; m, ok = s.out.Reached() {
+		s.out.Pop()
+		m.reached()
+	}
+}
+
 // dropOutput empties the queue for good.
 func (s *Stream) dropOutput(cause error) {
 	s.writing = writeEnded

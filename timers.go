@@ -27,6 +27,11 @@ const (
 
 const oneShot time.Duration = -1
 
+const (
+	pauseForNews    = 3 * time.Millisecond
+	pausesAfterNews = 64
+)
+
 // AfterFunc calls fn once, d from now, like Node's setTimeout. A negative d is 0.
 func (l *Loop) AfterFunc(d time.Duration, fn func()) *Timer {
 	l.checkOwner("AfterFunc")
@@ -206,6 +211,7 @@ type clock struct {
 	isVirtual bool
 	virtual   instant
 	pins      int // see pinClock
+	pauses    int // see expectLateNews
 }
 
 // real reads the monotonic clock. It is safe from any goroutine.
@@ -225,6 +231,10 @@ func (l *Loop) pinClock() { l.clock.pins++ }
 
 func (l *Loop) unpinClock() { l.clock.pins-- }
 
+// expectLateNews says that goroutines are at I/O which a descriptor would show at once. For a
+// while, virtual time then gives them a moment before each jump.
+func (l *Loop) expectLateNews() { l.clock.pauses = pausesAfterNews }
+
 // canSkipTime reports whether a virtual clock may jump to the next timer.
 func (l *Loop) canSkipTime() bool {
 	return l.clock.isVirtual && l.clock.pins == 0 && l.ownsWork() && l.timers.earliest() != never
@@ -232,6 +242,10 @@ func (l *Loop) canSkipTime() bool {
 
 // skipTime stands in for sleeping until the next timer.
 func (l *Loop) skipTime() {
+	if l.clock.pauses > 0 {
+		l.clock.pauses--
+		time.Sleep(pauseForNews)
+	}
 	delivered := l.descriptors.watching > 0 && l.dispatch(l.fetch())
 	progressed := delivered || l.noticeCancellations()
 	if !progressed && l.shouldSleep() {

@@ -190,6 +190,7 @@ func TestShutdownAbortsAndReportsWhatOutlastsTheGrace(t *testing.T) {
 }
 
 func TestShutdownDoesNotReportAClosedStreamWhosePeerHasEverything(t *testing.T) {
+	testos.NeedNative(t, "a close that goes on while the loop is not running")
 	l := newLoop(t, nil)
 	s, peer := connectLoop(t, l, false)
 	cause := closeErrorOf(s)

@@ -190,6 +190,7 @@ func TestClosedStreamIsHarmlessAndKeepsItsAddresses(t *testing.T) {
 }
 
 func TestReusedDescriptorGetsNothingOfItsLastStream(t *testing.T) {
+	testos.NeedNative(t, "events by descriptor")
 	l := newLoop(t, nil)
 	descriptor := func(s *evloop.Stream) (n int) {
 		must(t, s.Control(func(fd int) error { n = fd; return nil }))

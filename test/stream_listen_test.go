@@ -179,6 +179,7 @@ func hoardDescriptors(t *testing.T) (hoard []*os.File) {
 }
 
 func TestListenerSurvivesRunningOutOfDescriptors(t *testing.T) {
+	testos.NeedNative(t, "a client that waits in the kernel until the loop runs")
 	testos.NeedUnix(t, "a limit on descriptors")
 	if !inOwnProcess(t) {
 		return

@@ -197,6 +197,7 @@ func TestLoopBacklogAbortsTheStreamFurthestBehind(t *testing.T) {
 }
 
 func TestGatheredBytesDoNotCountAgainstTheLimits(t *testing.T) {
+	testos.NeedNative(t, "a write that the kernel takes within the call")
 	l := newLoop(t, &evloop.Options{MaxLoopBacklog: 100})
 	s, peer := overTCP(t, l)
 	for i := range 10 {
@@ -206,6 +207,7 @@ func TestGatheredBytesDoNotCountAgainstTheLimits(t *testing.T) {
 }
 
 func TestUndeliveredFallsAsThePeerReads(t *testing.T) {
+	testos.NeedNative(t, "an exact count during a write")
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
 	data := make([]byte, 16<<20)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func eachTLSVersion(t *testing.T, test func(t *testing.T, server, client *tls.Config)) {
@@ -246,6 +247,7 @@ func TestTLSKeepsInputWhenTheFarewellIsRefused(t *testing.T) {
 }
 
 func TestIdleTLSConnectionHoldsNoGoroutine(t *testing.T) {
+	testos.NeedNative(t, "a stream with no goroutine")
 	l := newLoop(t, nil)
 	before := goleak.IgnoreCurrent()
 	s, peer := overTLS(t, l)

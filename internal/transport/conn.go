@@ -211,13 +211,13 @@ func (c *Conn) outstanding(stage Stage) (n int) {
 	}
 	// The end is not output.
 	switch {
-	case c.out.end == endNone:
+	case c.out.end == endNone || c.out.end == endFailed:
 	case c.layers.hasTLS:
 		n -= closeNotifySize
 	case sys.CountsEnd:
 		n--
 	}
-	return max(n, 0)
+	return max(n-c.out.written, 0)
 }
 
 // onlyEndLeft reports whether a peer that has left can have missed nothing but the end.

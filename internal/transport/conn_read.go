@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// A blocked read pins its memory, so each gets only as much as the last one suggests.
+	// A blocked read pins its memory, so only one that follows a full read gets more than the least.
 	minRead = 1 << 10
 	maxRead = 64 << 10
 
@@ -82,9 +82,9 @@ func (c *Conn) readChunk() (*chunk, error) {
 	}
 	k.data = k.buf[:max(n, 0)]
 	if n == len(k.buf) {
-		c.in.size = min(8*n, maxRead)
+		c.in.size = min(16*n, maxRead)
 	} else {
-		c.in.size = min(n+1, maxRead)
+		c.in.size = minRead
 	}
 	return k, err
 }

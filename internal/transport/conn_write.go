@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"syscall"
 	"time"
 )
@@ -34,6 +35,8 @@ type output struct {
 	running    bool
 	finishing  bool
 	end        endState
+	run        func()    // transfer, bound once so that starting it does not allocate
+	chunk      *chunk    // for the transfer that is starting
 	piece      int       // the writer's own
 	written    int       // and not yet counted
 	progressAt time.Time // zero until the writer has had a processor
@@ -48,6 +51,7 @@ const (
 	endNone endState = iota
 	endSending
 	endSent
+	endFailed
 )
 
 type halfCloser interface{ CloseWrite() error }
@@ -97,7 +101,7 @@ func (c *Conn) CloseWrite() error {
 		return errNoHalfClose
 	case out.running || out.draining != nil:
 		return ErrAgain
-	case out.err != nil || out.end == endSent:
+	case out.err != nil || out.end >= endSent:
 		return out.err
 	}
 	out.end = endSending
@@ -108,6 +112,17 @@ func (c *Conn) CloseWrite() error {
 	c.startWriter()
 	go c.sendEnd(closer)
 	return ErrAgain
+}
+
+// Collect implements [Collector].
+func (c *Conn) Collect() (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.out.running && c.out.stalledFor() < writeGrace {
+		c.unlocked(runtime.Gosched) // its call may have returned
+	}
+	n, c.out.written = c.out.written, 0
+	return n
 }
 
 // AwaitWritable implements [Waiter].
@@ -142,7 +157,11 @@ func (c *Conn) startTransfer(vec [][]byte, skip int) {
 		k.data = append(k.data, p[skipped:min(len(p), skipped+len(k.buf)-len(k.data))]...)
 	}
 	c.startWriter()
-	go c.transfer(k)
+	if c.out.run == nil {
+		c.out.run = c.transfer
+	}
+	c.out.chunk = k
+	go c.out.run()
 }
 
 func (c *Conn) startWriter() {
@@ -150,12 +169,14 @@ func (c *Conn) startWriter() {
 	c.goroutines.Add(1)
 }
 
-func (c *Conn) transfer(k *chunk) {
+func (c *Conn) transfer() {
 	defer c.goroutines.Done()
-	defer k.free()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	out := &c.out
+	k := out.chunk
+	out.chunk = nil
+	defer k.free()
 	for out.running {
 		if c.kind == TCP || c.layers.socket != nil {
 			out.piece = maxPiece
@@ -203,6 +224,9 @@ func (c *Conn) sendEnd(closer halfCloser) {
 // noteEnd lets the end fail for a peer that has left. If that lost more, Read or Err says so.
 func (c *Conn) noteEnd(err error) {
 	c.out.end = endSent
+	if err != nil {
+		c.out.end = endFailed
+	}
 	if err != nil && !isDeparture(err) && !errors.Is(err, io.EOF) {
 		c.out.err = connError(err)
 	}

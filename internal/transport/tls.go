@@ -235,4 +235,15 @@ func (t *TLS) Finish() {
 	}
 }
 
+// Collect implements [Collector].
+func (t *TLS) Collect() (n int) {
+	if c, ok := t.Transport.(Collector); ok && t.uncounted > 0 {
+		t.unsent = t.unsent[c.Collect():]
+		if len(t.unsent) == 0 && t.writeErr == nil {
+			n, t.uncounted = t.uncounted, 0
+		}
+	}
+	return n
+}
+
 func (t *TLS) onlyEndLeft() bool { return t.endSize > 0 && t.Outstanding(Undelivered) == 0 }

@@ -47,6 +47,12 @@ type Finisher interface {
 	Finish()
 }
 
+// A Collector is a transport that counts bytes some time after the system has taken them.
+type Collector interface {
+	// Collect is a last Write that offers nothing new, and returns the count.
+	Collect() int
+}
+
 // A Waiter is a transport for which the loop itself can wait.
 type Waiter interface {
 	// AwaitWritable blocks for up to d, or until Write may make progress.
