@@ -46,6 +46,11 @@
 //
 // # Platforms
 //
-// Linux uses epoll. macOS uses kqueue; that back end is cross-compiled and tested
-// against a model, and has not yet run on a Mac. There is no Windows support.
+// Linux uses epoll, and macOS kqueue. Every other system, and a build with the tag
+// portable, has a back end on the standard library alone. What that lacks, such as
+// [Loop.Watch], fails with an error that matches [errors.ErrUnsupported].
+//
+// The tests have run only on Linux: on epoll, on the portable back end, on kqueue against
+// a model, for Windows under Wine, which is not Windows, and in part for js/wasm under
+// Node. For macOS, the BSDs, illumos and wasip1 the code is only compiled.
 package evloop

@@ -73,7 +73,8 @@ func (l *Loop) Spawn(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
 
 // Fork is [Loop.Spawn] with a channel for messages, the process's IPC, as made by
 // Node's child_process.fork. A Go child opens its end with [Loop.ParentIPC], and a
-// Node child has it as process.send. Its descriptor comes after cmd.ExtraFiles.
+// Node child has it as process.send. Its descriptor comes after cmd.ExtraFiles. On
+// Windows only a Go child can use it.
 func (l *Loop) Fork(cmd *exec.Cmd, pipes Pipes) (*Process, error) {
 	l.checkOwner("Loop.Fork")
 	require(cmd != nil, "Fork", "command")
@@ -133,7 +134,8 @@ func (p *Process) OnExit(fn func(*os.ProcessState)) {
 
 // Kill sends sig to the child or, if its SysProcAttr made it the leader of a new
 // process group or session, to that whole group, also after the child has exited and
-// the process has closed. With nobody left it returns [os.ErrProcessDone].
+// the process has closed. With nobody left it returns [os.ErrProcessDone]. Windows can
+// send only SIGKILL.
 func (p *Process) Kill(sig syscall.Signal) error {
 	p.loop.checkOwner("Process.Kill")
 	return p.child.Signal(sig)

@@ -32,7 +32,8 @@ type signalFeed struct {
 // come in no fixed order.
 //
 // It fails with [syscall.EINVAL] for no signals, and for one that a Go program cannot
-// catch, such as SIGKILL, SIGSTOP and SIGPROF, and on macOS SIGPIPE.
+// catch, such as SIGKILL, SIGSTOP and SIGPROF, and on macOS SIGPIPE. Windows has only
+// [os.Interrupt] and SIGTERM, and WebAssembly none.
 func (l *Loop) Notify(fn func(os.Signal), sigs ...os.Signal) (*Signal, error) {
 	l.checkOwner("Loop.Notify")
 	require(fn != nil, "Notify", "callback")

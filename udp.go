@@ -105,7 +105,8 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 }
 
 // AdoptUDP takes over a socket with its options and waiting datagrams, such as one from
-// [net.ListenMulticastUDP]. On success conn is closed, and on failure left as it was.
+// [net.ListenMulticastUDP]. On success conn must not be used again, and on failure it is
+// left as it was.
 func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
 	l.checkOwner("AdoptUDP")
 	require(conn != nil, "AdoptUDP", "connection")

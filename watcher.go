@@ -18,7 +18,8 @@ type Watcher struct {
 // Watch calls fn in the poll phase of every tick in which fd is ready for some of
 // events. An error or a hang-up shows as those events, so that the read or write
 // names the cause. It fails for a regular file, a directory, a closed descriptor and
-// one that this loop already watches.
+// one that this loop already watches. On the portable back end it always fails, with
+// [errors.ErrUnsupported].
 func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 	l.checkOwner("Watch")
 	require(fn != nil, "Watch", "callback")

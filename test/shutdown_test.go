@@ -67,6 +67,7 @@ func TestShutdownFromASignalCallback(t *testing.T) {
 }
 
 func TestShutdownIsNotHeldUpByHandlesThatOnlyWait(t *testing.T) {
+	testos.NeedProcesses(t)
 	l := newLoop(t, nil)
 	defer l.Hold()()
 	u, err := l.ListenUDP("udp", "127.0.0.1:0")
