@@ -152,6 +152,14 @@ func (l *Loop) queueContinuation(pc uintptr, fn func()) {
 	l.callbacks.queued = true
 }
 
+// hasOnlyOneMicrotask reports whether that is all that waits for the running callback, and no
+// observer would miss it if the callback did its work instead and called dropMicrotask.
+func (l *Loop) hasOnlyOneMicrotask() bool {
+	return l.callbacks.microtasks.Len() == 1 && l.callbacks.ticks.Len() == 0 && l.observer == nil
+}
+
+func (l *Loop) dropMicrotask() { l.callbacks.microtasks.Pop() }
+
 // drain runs ticks, then microtasks, until both queues are empty.
 func (l *Loop) drain() {
 	l.heartbeat.Beat()

@@ -56,6 +56,7 @@ type Loop struct {
 	requests  requestSet
 	yielder   backoff.Yielder
 	spinner   backoff.Spinner
+	replies   backoff.Awaiter
 	bubble    *standin.Waiter // nil unless the loop was made inside testing/synctest
 
 	counts    counts

@@ -26,6 +26,9 @@ func (l *Loop) tick(maySleep bool) {
 	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
 		room = l.runPending(room)
 		l.flush()
+		if l.descriptors.watching > 0 && i+1 < pendingPassesAfterPoll {
+			l.awaitReply()
+		}
 	}
 
 	l.runHooks(PhaseCheck, &l.check)
@@ -70,6 +73,16 @@ func (l *Loop) poll(maySleep bool) {
 // shouldSleep reports whether sleeping would delay nothing, and something will end it.
 func (l *Loop) shouldSleep() bool {
 	return !l.busy() && !l.closing.waiting() && !l.news.Waiting() && l.expectsWork() && !l.interrupted()
+}
+
+// awaitReply yields for a moment, if the loop would otherwise go on to sleep. A post or a
+// completion often leads to another within microseconds, and taking that in the same tick
+// spares a sleep in the poller, which costs several times as much.
+func (l *Loop) awaitReply() {
+	if l.clock.isVirtual || l.check.Len() > 0 || !l.shouldSleep() {
+		return
+	}
+	l.replies.Await(l.pending.Waiting)
 }
 
 // A flusher holds output gathered during the tick, so that many small writes leave

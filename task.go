@@ -60,6 +60,8 @@ type Task struct {
 // taskState is what a loop knows of its tasks.
 type taskState struct {
 	current    *Task
+	woken      *Task // the last that wakeNext queued, until its turn
+	guest      *Task // has its turn from another task, or has ended in such a turn; see park
 	live       int
 	finished   uint64
 	coroutines coroutine.Cache
@@ -128,8 +130,8 @@ func (t *Task) Cancel() {
 func (l *Loop) Caller() (t *Task, onLoop bool) { return l.runningTask(), l.onLoop() }
 
 func (t *Task) mustBeCurrent(where string) {
-	require(t != nil, where, "task")
-	if t.loop.runningTask() != t {
+	if t == nil || t.loop.runningTask() != t {
+		require(t != nil, where, "task")
 		panic("evloop: " + where + " called from outside its task")
 	}
 }
@@ -144,6 +146,13 @@ func (l *Loop) runningTask() *Task {
 
 // cancellation returns why the task may not wait.
 func (t *Task) cancellation() error {
+	if !t.ctx.MayHaveEnded() { // it has if the task is unwinding
+		return nil
+	}
+	return t.whyCancelled()
+}
+
+func (t *Task) whyCancelled() error {
 	if t.unwinding {
 		return ErrClosed
 	}
@@ -153,7 +162,7 @@ func (t *Task) cancellation() error {
 // wakeNext resumes the task when the current callback returns, as JavaScript does.
 func (t *Task) wakeNext() {
 	if t.asleep {
-		t.asleep = false
+		t.asleep, t.loop.tasks.woken = false, t
 		t.loop.queueContinuation(t.site.pc, t.step) // during Close a task wakes only once, to unwind
 	}
 }
@@ -192,13 +201,41 @@ func (t *Task) pass() {
 	t.park()
 }
 
+// park gives up the task's turn. For as long as all that the loop would do next is resume a
+// task, this one does that in its place, as the host. Between two tasks that wake each other
+// that halves the switches.
+//
+// Each return after a switch is mispredicted, so the calls that lead to one are kept few.
 func (t *Task) park() {
-	t.coroutine.Suspend()
+	tasks := &t.loop.tasks
+	next := t.loop.takeWoken()
+	for ; next != nil && next != t; next = t.loop.takeWoken() {
+		tasks.guest = next
+		next.coroutine.Resume()
+		if !next.finished {
+			tasks.guest = nil
+		}
+	}
+	if next == nil {
+		t.coroutine.Suspend()
+	}
 	t.takeLoop()
 	if t.mustUnwind {
 		t.unwinding = true
 		runtime.Goexit() // unlike a panic, it cannot be recovered by a task that would then go on
 	}
+}
+
+// takeWoken makes the next microtask's task the current one, if a host can give it its turn.
+func (l *Loop) takeWoken() *Task {
+	tasks := &l.tasks
+	t := tasks.woken
+	if t == nil || tasks.guest != nil || t.coroutine == nil || t.mustUnwind || !l.hasOnlyOneMicrotask() {
+		return nil
+	}
+	l.dropMicrotask()
+	tasks.woken, tasks.current = nil, t
+	return t
 }
 
 // takeLoop begins each of the coroutine's turns.
@@ -209,7 +246,18 @@ func (t *Task) takeLoop() {
 
 // resume gives the task its turn. It is a callback.
 func (t *Task) resume() {
+	t.takeTurn()
+	if guest := t.loop.tasks.guest; guest != nil {
+		t.loop.tasks.guest = nil
+		guest.takeTurn()
+	}
+}
+
+func (t *Task) takeTurn() {
 	tasks := &t.loop.tasks
+	if tasks.woken == t {
+		tasks.woken = nil
+	}
 	if t.coroutine == nil {
 		t.unwinding = t.mustUnwind
 		t.err = t.cancellation()
@@ -266,6 +314,9 @@ func (t *Task) body() {
 			t.err = ErrClosed
 		case !returned:
 			t.err = newPanicError(nil)
+		}
+		if t.loop.tasks.guest == t { // a Goexit or a panic is for the loop, not for the host
+			t.coroutine.Suspend()
 		}
 	}()
 	t.loop.tagged(func() { t.err = t.fn(t) })

@@ -323,7 +323,11 @@ func (c *Chan[T]) Send(t *Task, v T) error {
 	if sent {
 		return nil
 	}
-	_, err := c.wait(t, &c.senders, v, ErrClosed)
+	w := c.join(&c.senders, t, v)
+	for c.keepsWaiting(w) {
+		t.suspend()
+	}
+	_, err := c.leave(&c.senders, w, ErrClosed)
 	return err
 }
 
@@ -338,7 +342,11 @@ func (c *Chan[T]) Recv(t *Task) (T, error) {
 	if ok {
 		return v, nil
 	}
-	return c.wait(t, &c.receivers, v, io.EOF)
+	w := c.join(&c.receivers, t, v)
+	for c.keepsWaiting(w) {
+		t.suspend()
+	}
+	return c.leave(&c.receivers, w, io.EOF)
 }
 
 // TrySend sends v if that needs no wait and the channel is open, and reports whether it did.
@@ -370,15 +378,16 @@ func (c *Chan[T]) Close() {
 
 // enter returns why t may not use the channel.
 func (c *Chan[T]) enter(t *Task, where string) error {
-	t.mustBeCurrent(where)
-	if t.loop != c.loop {
+	if t == nil || !c.loop.onCoroutine() || c.loop.tasks.current != t {
+		t.mustBeCurrent(where)
 		panic("evloop: " + where + " called by a task of another loop")
 	}
 	return t.cancellation()
 }
 
 func (c *Chan[T]) put(v T) bool {
-	if receiver := c.serve(&c.receivers); receiver != nil {
+	receiver := c.serve(&c.receivers)
+	if receiver != nil {
 		receiver.value = v
 		return true
 	}
@@ -390,7 +399,10 @@ func (c *Chan[T]) put(v T) bool {
 }
 
 func (c *Chan[T]) take() (v T, ok bool) {
-	sender := c.serve(&c.senders)
+	var sender *chanWaiter[T]
+	if c.senders.Len() > 0 {
+		sender = c.serve(&c.senders)
+	}
 	switch {
 	case c.values.Len() > 0:
 		v = c.values.Pop()
@@ -418,32 +430,36 @@ func (c *Chan[T]) serve(waiters *queue.List[*chanWaiter[T]]) *chanWaiter[T] {
 	return nil
 }
 
-// wait queues t with v, and returns the value that it has once it is served.
-func (c *Chan[T]) wait(t *Task, waiters *queue.List[*chanWaiter[T]], v T, errClosed error) (T, error) {
-	w := c.spare
-	c.spare = nil
+// join queues t with v. If t is unwound it stays there, and serve passes over it.
+func (c *Chan[T]) join(waiters *queue.List[*chanWaiter[T]], t *Task, v T) *chanWaiter[T] {
+	var w *chanWaiter[T]
+	w, c.spare = c.spare, nil
 	if w == nil {
 		w = new(chanWaiter[T])
+		w.place.Value = w
 	}
-	w.place.Value, w.task, w.value = w, t, v
+	w.task, w.value, w.served = t, v, false
 	waiters.PushBack(&w.place)
-	defer func() { // also when t is unwound
-		if waiters.Has(&w.place) {
-			waiters.Remove(&w.place)
-		}
-		*w = chanWaiter[T]{}
-		c.spare = w
-	}()
-	var err error
-	for !w.served && !c.closed && err == nil {
-		t.suspend()
-		err = t.cancellation()
+	return w
+}
+
+func (c *Chan[T]) keepsWaiting(w *chanWaiter[T]) bool {
+	return !w.served && !c.closed && w.task.cancellation() == nil
+}
+
+// leave ends a wait, and returns the value that w has if it was served.
+func (c *Chan[T]) leave(waiters *queue.List[*chanWaiter[T]], w *chanWaiter[T], errClosed error) (T, error) {
+	var zero T
+	t, v := w.task, w.value
+	w.task, w.value, c.spare = nil, zero, w
+	if w.served {
+		t.passAfterStreak()
+		return v, nil
 	}
-	if !w.served {
-		return v, cmp.Or(err, errClosed)
+	if waiters.Has(&w.place) {
+		waiters.Remove(&w.place)
 	}
-	t.passAfterStreak()
-	return w.value, nil
+	return zero, cmp.Or(t.cancellation(), errClosed)
 }
 
 // streak counts a task's turns within one callback's microtasks.

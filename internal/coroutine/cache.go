@@ -12,7 +12,7 @@ type Cache struct {
 func (c *Cache) Get(body Body) *Coroutine {
 	last := len(c.idle) - 1
 	if last < 0 {
-		return &Coroutine{body: body}
+		return newCoroutine(body)
 	}
 	co := c.idle[last]
 	c.idle[last] = nil

@@ -25,17 +25,21 @@ type Coroutine struct {
 // A Body is what a coroutine runs. It must not panic, and a Goexit ends the coroutine.
 type Body interface{ Run() }
 
+func newCoroutine(body Body) *Coroutine {
+	c := &Coroutine{body: body}
+	c.next = func() (struct{}, bool) { // Get's caller may be locked, but Resume's is not
+		c.next, c.stop = iter.Pull(c.serve)
+		return c.next()
+	}
+	return c
+}
+
 // ID returns the coroutine's goroutine, once a body has begun.
 func (c *Coroutine) ID() goid.ID { return c.id }
 
 // Resume runs the body until it suspends itself or ends. A Goexit passes on to the caller,
 // which must not be locked to its thread.
-func (c *Coroutine) Resume() {
-	if c.next == nil {
-		c.next, c.stop = iter.Pull(c.serve)
-	}
-	c.next()
-}
+func (c *Coroutine) Resume() { c.next() }
 
 // ResumeAside is Resume from a new goroutine, which is slower but suits any caller. It
 // reports a Goexit instead of passing it on.

@@ -49,17 +49,25 @@ func chanRoundTrips() {
 		there, back := evloop.NewChan[int](l, 0), evloop.NewChan[int](l, 0)
 		l.Async(context.Background(), func(t *evloop.Task) error {
 			for range n {
-				work.Check(back.Send(t, work.Must(there.Recv(t))+1))
+				v, err := there.Recv(t)
+				if err == nil {
+					err = back.Send(t, v+1)
+				}
+				if err != nil {
+					return err
+				}
 			}
 			return nil
 		}, work.Check)
 		trips := 0
-		l.Async(context.Background(), func(t *evloop.Task) error {
-			for range n {
-				work.Check(there.Send(t, trips))
-				trips = work.Must(back.Recv(t))
+		l.Async(context.Background(), func(t *evloop.Task) (err error) {
+			for i := 0; i < n && err == nil; i++ {
+				err = there.Send(t, trips)
+				if err == nil {
+					trips, err = back.Recv(t)
+				}
 			}
-			return nil
+			return err
 		}, work.Check)
 		run(l)
 		work.Expect("round trips", trips, n)
