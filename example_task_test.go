@@ -64,6 +64,129 @@ func ExampleAwait() {
 	// done: <nil>
 }
 
+func ExampleTask_WaitAny() {
+	loop, err := evloop.New(&evloop.Options{VirtualTime: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.Async(context.Background(), func(t *evloop.Task) error {
+		mirror := func(latency time.Duration) *evloop.Task {
+			return loop.Async(t.Context(), func(t *evloop.Task) error { return t.Sleep(latency) }, nil)
+		}
+		far, near := mirror(time.Minute), mirror(time.Second)
+		fmt.Println(t.WaitAny(far, near))
+		far.Cancel()
+		return t.Wait(far)
+	}, func(err error) { fmt.Println(err) })
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Print(err)
+	}
+	// Output:
+	// 1 <nil>
+	// context canceled
+}
+
+func ExampleChan() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	words := evloop.NewChan[string](loop, 1)
+	loop.Async(context.Background(), func(t *evloop.Task) error {
+		defer words.Close()
+		for word := range strings.FieldsSeq("one at a time") {
+			if err := words.Send(t, word); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil)
+	loop.Async(context.Background(), func(t *evloop.Task) error {
+		for {
+			word, err := words.Recv(t)
+			if err != nil {
+				return err
+			}
+			fmt.Print(word, ", ")
+		}
+	}, func(err error) { fmt.Println(err) })
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Print(err)
+	}
+	// Output: one, at, a, time, EOF
+}
+
+func ExampleLoop_WithTimeout() {
+	loop, err := evloop.New(&evloop.Options{VirtualTime: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	start := loop.Now()
+	ctx, cancel := loop.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	loop.Async(ctx, func(t *evloop.Task) error { return t.Sleep(time.Hour) }, func(err error) {
+		fmt.Println(err, "after", loop.Now().Sub(start))
+	})
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Print(err)
+	}
+	// Output: context deadline exceeded after 1m0s
+}
+
+func ExampleLoop_OnCancel() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	task := loop.Async(context.Background(), func(t *evloop.Task) error {
+		return t.Await(func(ctx context.Context, done func(error)) {
+			timer := loop.AfterFunc(time.Hour, func() { done(nil) })
+			loop.OnCancel(ctx, func(err error) {
+				timer.Stop()
+				done(err)
+			})
+		})
+	}, func(err error) { fmt.Println(err) })
+	loop.Immediate(task.Cancel)
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Print(err)
+	}
+	// Output: context canceled
+}
+
+func ExampleAwaitCompute() {
+	loop, err := evloop.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer loop.Close()
+
+	loop.Async(context.Background(), func(t *evloop.Task) error {
+		n, err := evloop.AwaitCompute(t, func(context.Context) (int, error) {
+			return strings.Count(strings.Repeat("off the loop ", 1000), "o"), nil
+		})
+		fmt.Println(n)
+		return err
+	}, nil)
+
+	if err := loop.Run(context.Background()); err != nil {
+		log.Print(err)
+	}
+	// Output: 3000
+}
+
 func ExampleStream_Conn() {
 	loop, err := evloop.New(nil)
 	if err != nil {

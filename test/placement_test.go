@@ -143,9 +143,47 @@ func placementProbes(t *testing.T, l *evloop.Loop, resolver *net.Resolver) map[s
 			must(t, doomed.Close())
 		},
 	}
+	maps.Copy(probes, taskProbes(t, l))
 	maps.Copy(probes, socketProbes(t, l))
 	maps.Copy(probes, processProbes(t, l))
 	return probes
+}
+
+func taskProbes(t *testing.T, l *evloop.Loop) map[string]func(func(error)) {
+	type probe = func(done func(error))
+	inTask := func(fn func(*evloop.Task) error) probe {
+		return func(done func(error)) { l.Async(t.Context(), fn, done) }
+	}
+	awaiting := func(awaitJob func(*evloop.Task, func(context.Context) (int, error)) (int, error)) probe {
+		return inTask(func(task *evloop.Task) error {
+			_, err := awaitJob(task, nopWork)
+			return err
+		})
+	}
+	timeOut := func(done func(error)) {
+		ctx, cancel := l.WithTimeout(t.Context(), time.Nanosecond)
+		t.Cleanup(cancel)
+		l.OnCancel(ctx, func(error) { done(nil) })
+	}
+	return map[string]probe{
+		"WithTimeout":  timeOut,
+		"OnCancel":     timeOut,
+		"AwaitGo":      awaiting(evloop.AwaitGo[int]),
+		"AwaitSubmit":  awaiting(evloop.AwaitSubmit[int]),
+		"AwaitCompute": awaiting(evloop.AwaitCompute[int]),
+		"Task.Cancel": func(done func(error)) {
+			l.Immediate(l.Async(t.Context(), sleepForAnHour, func(error) { done(nil) }).Cancel)
+		},
+		"Task.WaitAny": inTask(func(task *evloop.Task) error {
+			_, err := task.WaitAny(l.Async(task.Context(), returnAfter(0, nil), nil))
+			return err
+		}),
+		"NewChan": inTask(func(task *evloop.Task) error {
+			c := evloop.NewChan[int](l, 0)
+			l.Immediate(func() { c.TryRecv() })
+			return c.Send(task, 1)
+		}),
+	}
 }
 
 func callFromOutside(t *testing.T, l *evloop.Loop, done func(error)) {
