@@ -152,6 +152,9 @@ func (t *Task) cancellation() error {
 	return t.whyCancelled()
 }
 
+// whyCancelled is kept out of line, so that cancellation is inlined.
+//
+//go:noinline
 func (t *Task) whyCancelled() error {
 	if t.unwinding {
 		return ErrClosed
@@ -241,7 +244,9 @@ func (l *Loop) takeWoken() *Task {
 // takeLoop begins each of the coroutine's turns.
 func (t *Task) takeLoop() {
 	t.loop.lendTo(t.coroutine.ID())
-	t.loop.continueHere(&t.coroutine.Goroutine)
+	if t.loop.observer != nil {
+		t.loop.continueHere(&t.coroutine.Goroutine)
+	}
 }
 
 // resume gives the task its turn. It is a callback.

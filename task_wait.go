@@ -324,7 +324,7 @@ func (c *Chan[T]) Send(t *Task, v T) error {
 		return nil
 	}
 	w := c.join(&c.senders, t, v)
-	for c.keepsWaiting(w) {
+	for !w.served && c.mayServe(t) {
 		t.suspend()
 	}
 	_, err := c.leave(&c.senders, w, ErrClosed)
@@ -343,7 +343,7 @@ func (c *Chan[T]) Recv(t *Task) (T, error) {
 		return v, nil
 	}
 	w := c.join(&c.receivers, t, v)
-	for c.keepsWaiting(w) {
+	for !w.served && c.mayServe(t) {
 		t.suspend()
 	}
 	return c.leave(&c.receivers, w, io.EOF)
@@ -443,9 +443,7 @@ func (c *Chan[T]) join(waiters *queue.List[*chanWaiter[T]], t *Task, v T) *chanW
 	return w
 }
 
-func (c *Chan[T]) keepsWaiting(w *chanWaiter[T]) bool {
-	return !w.served && !c.closed && w.task.cancellation() == nil
-}
+func (c *Chan[T]) mayServe(t *Task) bool { return !c.closed && t.cancellation() == nil }
 
 // leave ends a wait, and returns the value that w has if it was served.
 func (c *Chan[T]) leave(waiters *queue.List[*chanWaiter[T]], w *chanWaiter[T], errClosed error) (T, error) {

@@ -236,3 +236,51 @@ func TestIdleCoroutinesAreBoundedUnderAnyThreadLocking(t *testing.T) {
 	}
 	onGoroutine(true, func() { wantErr(t, l.Close(), nil) })
 }
+
+func TestTaskWokenByAnotherEndsByItself(t *testing.T) {
+	endings := map[string]func(){"panic": func() { panic(io.ErrNoProgress) }, "Goexit": runtime.Goexit}
+	for name, end := range endings {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, &evloop.Options{VirtualTime: true, OnPanic: func(*evloop.PanicError) {}})
+			c := evloop.NewChan[int](l, 0)
+			var result error
+			l.Async(t.Context(), func(task *evloop.Task) error {
+				_, err := c.Recv(task)
+				end()
+				return err
+			}, func(err error) { result = err })
+			startTask(t, l, nil, func(task *evloop.Task) error { return errors.Join(c.Send(task, 1), sleepForAnHour(task)) })
+			returned := onGoroutine(false, func() { run(t, l) })
+			run(t, l)
+			if _, ok := errors.AsType[*evloop.PanicError](result); !ok || returned != (name == "panic") {
+				t.Errorf("the result was %v, and Run returned: %v", result, returned)
+			}
+		})
+	}
+}
+
+func TestTaskWokenByAnotherKeepsItsPlaceAmongTicksAndMicrotasks(t *testing.T) {
+	l := newLoop(t, nil)
+	var tr trace
+	c := evloop.NewChan[int](l, 0)
+	startTask(t, l, io.EOF, func(task *evloop.Task) error {
+		for {
+			v, err := c.Recv(task)
+			if err != nil {
+				return err
+			}
+			tr.add(fmt.Sprint(v))
+		}
+	})
+	startTask(t, l, nil, func(task *evloop.Task) error {
+		defer c.Close()
+		for i, queue := range []func(func()){l.NextTick, l.Microtask} {
+			must(t, task.Sleep(0)) // so that it goes on as a microtask
+			queue(tr.fn("queued"))
+			must(t, c.Send(task, i))
+		}
+		return task.Sleep(0)
+	})
+	run(t, l)
+	tr.want(t, "0", "queued", "queued", "1")
+}

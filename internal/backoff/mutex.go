@@ -15,8 +15,10 @@ import (
 type Mutex struct{ sync.Mutex }
 
 const (
-	pauseSpins = 8192 // about three microseconds
-	pauses     = 6    // after which the holder has probably been preempted
+	shortSpins  = 128  // about one critical section
+	shortPauses = 4    // enough for a chance meeting, as between workers whose jobs take microseconds
+	longSpins   = 8192 // about three microseconds
+	longPauses  = 6    // after which the holder has probably been preempted
 )
 
 // Lock locks m.
@@ -31,12 +33,17 @@ func (m *Mutex) lockSlow() {
 		m.Mutex.Lock()
 		return
 	}
-	for range pauses {
-		for range pauseSpins {
-		}
-		if m.TryLock() {
-			return
-		}
+	locked := m.retry(shortPauses, shortSpins) || m.retry(longPauses, longSpins)
+	if !locked {
+		m.Mutex.Lock()
 	}
-	m.Mutex.Lock()
+}
+
+func (m *Mutex) retry(pauses, spins int) (locked bool) {
+	for i := 0; i < pauses && !locked; i++ {
+		for range spins {
+		}
+		locked = m.TryLock()
+	}
+	return locked
 }

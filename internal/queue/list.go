@@ -31,10 +31,18 @@ func (l *List[T]) Back() *Node[T] { return l.tail }
 func (l *List[T]) Has(n *Node[T]) bool { return n.prev != nil || l.head == n }
 
 // PushFront adds n, which must be in no list, at the front.
-func (l *List[T]) PushFront(n *Node[T]) { l.link(nil, n, l.head) }
+func (l *List[T]) PushFront(n *Node[T]) {
+	l.join(n, l.head)
+	l.head = n
+	l.n++
+}
 
 // PushBack adds n, which must be in no list, at the back.
-func (l *List[T]) PushBack(n *Node[T]) { l.link(l.tail, n, nil) }
+func (l *List[T]) PushBack(n *Node[T]) {
+	l.join(l.tail, n)
+	l.tail = n
+	l.n++
+}
 
 // Remove takes out n, which must be in l.
 func (l *List[T]) Remove(n *Node[T]) {
@@ -54,12 +62,6 @@ func (l *List[T]) All() iter.Seq[T] {
 			n = next
 		}
 	}
-}
-
-func (l *List[T]) link(prev, n, next *Node[T]) {
-	l.join(prev, n)
-	l.join(n, next)
-	l.n++
 }
 
 // join makes a and b neighbours; nil stands for that end of the list.
