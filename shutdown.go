@@ -31,6 +31,7 @@ type shutdown struct {
 // OnShutdown adds a function to call when a shutdown begins, after the listeners have
 // closed. It is the place to close idle connections and to tell the busy ones.
 func (l *Loop) OnShutdown(fn func()) {
+	l.checkOwner("OnShutdown")
 	require(fn != nil, "OnShutdown", "callback")
 	if l.shutdown.grace != nil {
 		l.NextTick(fn)

@@ -356,7 +356,8 @@ func (s *Stream) drainInput(fn func([]byte)) {
 // that has arrived. An alert in that input says more, and takes its place.
 func (s *Stream) failAfterInput(cause error) {
 	x := s.extras()
-	reader := s.onData != nil && s.life == lifeOpen && s.loop.isOpen()
+	// The callback of a Flush or a file may start reading, for the answer to an upload.
+	reader := (s.onData != nil || s.out.HasMarks()) && s.life == lifeOpen && s.loop.isOpen()
 	if reader {
 		s.drainInput(s.keep)
 	} else if !s.isBare() {

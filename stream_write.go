@@ -488,6 +488,13 @@ func (s *Stream) failWrite(err error) {
 	s.writing = writeFailed
 	s.setFlow(flowIdle)
 	s.drained()
+	if s.onData == nil {
+		s.later(func() {
+			if s.onData == nil { // the callbacks that were told want no input
+				s.abort(cause)
+			}
+		})
+	}
 }
 
 // collectSent keeps output that has left from being taken for lost, in a stream that is about to be reset.

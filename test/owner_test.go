@@ -66,6 +66,7 @@ func TestCallFromAnotherGoroutinePanicsWithItsName(t *testing.T) {
 		for name, call := range map[string]func(){
 			"AfterFunc":       func() { l.AfterFunc(0, nop) },
 			"Every":           func() { l.Every(0, nop) },
+			"OnShutdown":      func() { l.OnShutdown(nop) },
 			"NextTick":        func() { l.NextTick(nop) },
 			"Microtask":       func() { l.Microtask(nop) },
 			"Immediate":       func() { l.Immediate(nop) },

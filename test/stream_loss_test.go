@@ -1,7 +1,10 @@
 package test_test
 
 import (
+	"bytes"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -71,6 +74,46 @@ func TestResetClosesAStreamThatWaitsForItsReply(t *testing.T) {
 	resetPeer(t, peer)
 	if closed.wait(t, l) == nil {
 		t.Error("OnClose got nil")
+	}
+}
+
+func TestUnixPeerThatHasGoneClosesAStreamThatWaitsForItsReply(t *testing.T) {
+	testos.NeedNative(t, "seeing a hang-up")
+	l := newLoop(t, nil)
+	s, peer := overUnix(t, l)
+	silent, _ := overTCP(t, l)
+	collectInput(s)
+	silent.PipeTo(t.Context(), s, nil)
+	closed := reportClose(s)
+	must(t, peer.Close())
+	wantErr(t, closed.wait(t, l), syscall.EPIPE)
+}
+
+func TestEarlyReplyReachesAReaderThatTheFlushStarts(t *testing.T) {
+	testos.NeedNative(t, "reading after a reset")
+	for name, open := range map[string]transport{"tcp": overTCP, "unix": overUnix, "tls": overTLS} {
+		for _, reads := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, " reads=", reads), func(t *testing.T) {
+				l := newLoop(t, &evloop.Options{CloseTimeout: time.Hour})
+				s, peer := open(t, l)
+				got, closed := new(bytes.Buffer), reportClose(s)
+				put(t, s, noise()[:12<<20])
+				s.Flush(func(error) {
+					if reads {
+						got = collectInput(s)
+					}
+				})
+				put(t, peer, "too large")
+				if secure, ok := peer.(*tls.Conn); ok {
+					must(t, secure.NetConn().Close())
+				} else {
+					must(t, peer.Close())
+				}
+				if err := closed.wait(t, l); err == nil || reads && got.String() != "too large" {
+					t.Errorf("read %q, and closed with %v", got, err)
+				}
+			})
+		}
 	}
 }
 

@@ -155,8 +155,14 @@ func (f *FD) Err() error {
 		}
 		return nil
 	}
-	if err := sys.PendingError(int(f.fd)); err != nil || f.kind != TCP {
+	if err := sys.PendingError(int(f.fd)); err != nil {
 		return err
+	}
+	if f.kind == Unix { // a peer that has closed sends no reset, and no keep-alive would find it out
+		if !f.has(shut) && sys.AwaitWritable(int(f.fd), 0) {
+			return syscall.EPIPE
+		}
+		return nil
 	}
 	// Some other call may have been told of the reset. An orderly end leaves no peer
 	// either, but only after ours, and with every byte acknowledged.
