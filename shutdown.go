@@ -24,6 +24,7 @@ type drainer interface {
 type shutdown struct {
 	notify   []func()
 	grace    *Timer // nil unless one is in progress
+	period   time.Duration
 	watch    *Hook
 	awaiting []drainer // as of the last search, so that a tick need not visit every handle
 }
@@ -57,6 +58,10 @@ func (l *Loop) Shutdown(grace time.Duration) {
 	l.postUrgent(func() { l.beginShutdown(grace) })
 }
 
+// Grace returns the grace period with which the shutdown in progress began, or else 0.
+// An OnShutdown function that waits for clients can use it to stop in time.
+func (l *Loop) Grace() time.Duration { return l.shutdown.period }
+
 func (l *Loop) beginShutdown(grace time.Duration) {
 	s := &l.shutdown
 	if !l.isOpen() {
@@ -71,6 +76,7 @@ func (l *Loop) beginShutdown(grace time.Duration) {
 	// The timer only ends the sleep; the hook looks at it before each poll.
 	s.grace = l.newInternalTimer(realTimeTimer, func() {})
 	s.grace.Reset(grace)
+	s.period = max(grace, 0)
 	s.watch = l.NewPrepare(l.checkShutdown)
 	for _, r := range slices.Collect(l.resources()) {
 		if in, ok := r.(intake); ok {

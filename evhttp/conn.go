@@ -79,6 +79,12 @@ func (c *conn) awaitHead(scanned int) {
 func (c *conn) startSession(input []byte, n int, ended bool) {
 	c.leaveQueue()
 	c.scanned = 0
+	if c.last != noRequest {
+		c.srv.reuse++
+	}
+	if c.srv.draining.Load() {
+		c.srv.lastCall = c.srv.elapsed()
+	}
 	c.session = c.srv.takeSession()
 	c.session.start(c, input, n, ended)
 }

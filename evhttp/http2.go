@@ -68,7 +68,7 @@ func (srv *Server) serveHTTP2(ctx context.Context, c net.Conn, state *tls.Connec
 		select { // a new client's first request may be on its way
 		case <-used.Done():
 		case <-open.Done():
-		case <-time.After(2 * quietAfterAccept):
+		case <-time.After(quietUnderLoad):
 		}
 		_ = server.Shutdown(open) // what ends it early is seen to below
 	}

@@ -22,10 +22,13 @@ const (
 	// drainTime is the grace period of ListenAndServe.
 	drainTime = 30 * time.Second
 
-	// A shutdown cannot see a request that is on its way, so it closes a connection only
-	// when that has been silent for a while: since its last reply, or since it was accepted.
+	// A shutdown cannot see a request that is on its way, so it closes a connection only when
+	// that has been silent for a while, and no other has brought a request. The clients of a
+	// busy server get longest, since they are held up by replacing the connections that it ends.
 	quietAfterReply  = 100 * time.Millisecond
 	quietAfterAccept = 500 * time.Millisecond
+	quietUnderLoad   = time.Second
+	busyReuse        = 32 // see Server.reuse
 
 	// Sessions and workers that are not in use are kept for spareTime, and at most maxSpare of each.
 	spareTime = time.Second
@@ -60,15 +63,16 @@ type Server struct {
 	drain    chan struct{} // closed when a shutdown begins
 
 	// The rest is the loop's alone, up to mu.
-	conns   int
-	started uint64 // sessions, ever
-	idle    waitQueue
-	heading waitQueue // new connections, and those with a part of a header
-	silent  waitQueue // new connections during a shutdown
-	spare   []*session
-	trim    *evloop.Timer
-	workers workers
-	serving []*session // those that serviceAll is working through
+	conns    int
+	reuse    int           // requests that followed others on their connections, halved each second of work
+	lastCall time.Duration // when a shutdown last saw a request
+	idle     waitQueue
+	heading  waitQueue // new connections, and those with a part of a header
+	silent   waitQueue // new connections during a shutdown
+	spare    []*session
+	trim     *evloop.Timer
+	workers  workers
+	serving  []*session // those that serviceAll is working through
 
 	mu       sync.Mutex
 	notified []*session
@@ -135,7 +139,7 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	s.OnEnd(c.onEnd)
 	s.OnClose(c.onClose)
 	if srv.draining.Load() {
-		srv.silent.push(c, srv.elapsed()+quietAfterAccept) // after a handshake, its request is sure to come
+		srv.silent.push(c, srv.elapsed()+srv.silent.timeout) // after a handshake, its request is sure to come
 	} else {
 		srv.heading.push(c, srv.elapsed())
 	}
@@ -213,12 +217,17 @@ func serveOptions(w http.ResponseWriter, r *http.Request) {
 func (srv *Server) beginDrain() {
 	srv.draining.Store(true)
 	close(srv.drain)
+	afterReply, afterAccept := quietAfterReply, quietAfterAccept
+	if srv.reuse >= busyReuse {
+		afterReply, afterAccept = quietUnderLoad, quietUnderLoad
+	}
+	srv.silent.timeout = min(afterAccept, srv.loop.Grace()/3)
 	for c := range srv.heading.all() {
 		if c.scanned == 0 {
 			srv.silent.push(c, c.since)
 		}
 	}
-	srv.idle.shorten(quietAfterReply)
+	srv.idle.shorten(min(afterReply, srv.loop.Grace()/3))
 }
 
 // forget is called once for each connection, when it has closed or been taken over.
@@ -231,7 +240,6 @@ func (srv *Server) forget(c *conn) {
 }
 
 func (srv *Server) takeSession() *session {
-	srv.started++
 	last := len(srv.spare) - 1
 	if last < 0 {
 		return newSession(srv)
@@ -255,6 +263,7 @@ func (srv *Server) trimSoon() {
 }
 
 func (srv *Server) dropSpares() {
+	srv.reuse /= 2
 	srv.spare = nil
 	srv.workers.retire()
 }

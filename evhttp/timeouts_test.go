@@ -141,13 +141,38 @@ func TestShutdownWaitsBrieflyForFirstRequests(t *testing.T) {
 		idle.send(get("/")).want(200, "/")
 		l.Shutdown(time.Minute)
 		synctest.Wait()
-		late, mute := dial(), dial()
+		late := dial()
 		idle.endsAfter(100 * time.Millisecond)
 		silent.endsAfter(300 * time.Millisecond)
 		time.Sleep(300 * time.Millisecond)
 		late.send("GET /late")
 		time.Sleep(5 * time.Second)
 		late.send(" HTTP/1.0\r\n\r\n").want(200, "/late")
-		mute.endsAfter(0)
+	})
+}
+
+func TestShutdownWaitsLongerForBusyClients(t *testing.T) {
+	inBubble(t, sayPath, func(_ *testing.T, l *evloop.Loop, dial func() *client) {
+		clients := []*client{dial(), dial(), dial()}
+		for i := range 90 {
+			clients[i%3].send(get("/")).want(200, "/")
+			synctest.Wait()
+		}
+		l.Shutdown(time.Minute)
+		for _, c := range clients[:2] {
+			time.Sleep(900 * time.Millisecond)
+			c.send(get("/")).want(200, "/")
+			c.endsAfter(0)
+		}
+		clients[2].endsAfter(700 * time.Millisecond)
+	})
+}
+
+func TestIdleConnectionsEndWithinAShortGrace(t *testing.T) {
+	inBubble(t, sayPath, func(_ *testing.T, l *evloop.Loop, dial func() *client) {
+		c := dial()
+		synctest.Wait()
+		l.Shutdown(90 * time.Millisecond)
+		c.endsAfter(30 * time.Millisecond)
 	})
 }

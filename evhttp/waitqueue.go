@@ -2,6 +2,7 @@ package evhttp
 
 import (
 	"iter"
+	"math"
 	"time"
 
 	"github.com/evloop/evloop"
@@ -61,24 +62,21 @@ func (q *waitQueue) shorten(timeout time.Duration) {
 
 func (q *waitQueue) arm() {
 	if oldest := q.ring.next; oldest != &q.ring && q.timeout >= 0 {
-		waited := q.srv.elapsed() - oldest.since
-		q.timer.Reset(q.timeout - waited)
+		q.timer.Reset(q.left(oldest, q.srv.elapsed()))
 	}
 }
 
+func (q *waitQueue) left(c *conn, now time.Duration) time.Duration {
+	return min(q.timeout, math.MaxInt64/2) - (now - max(c.since, q.srv.lastCall)) // now may be the earlier
+}
+
 // expireAfterPoll lets the loop read first, so that a request which arrived in time is
-// served even if the loop is late. A poll reports only so many streams, so a shutdown goes
-// on polling for as long as that finds requests.
+// served even if the loop is late.
 func (q *waitQueue) expireAfterPoll() {
-	srv := q.srv
-	now, started := srv.elapsed(), srv.started
-	srv.loop.Immediate(func() {
-		if srv.draining.Load() && srv.started != started {
-			q.expireAfterPoll()
-			return
-		}
+	now := q.srv.elapsed()
+	q.srv.loop.Immediate(func() {
 		for c := range q.all() {
-			if now-c.since < q.timeout {
+			if q.left(c, now) > 0 {
 				break
 			}
 			c.close()
