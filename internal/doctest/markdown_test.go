@@ -50,7 +50,7 @@ func readPage(t *testing.T, name string) (prose string, blocks []block) {
 
 // importable maps package names to paths. Of two with the same name, the shorter path wins.
 func importable(t *testing.T) map[string]string {
-	paths := map[string]string{"evloop": module, "unix": "golang.org/x/sys/unix"}
+	paths := map[string]string{"evloop": module, "evhttp": module + "/evhttp", "unix": "golang.org/x/sys/unix"}
 	for p := range strings.FieldsSeq(shell{t: t}.run("go", "list", "std")) {
 		name := path.Base(p)
 		hidden := strings.Contains(p, "internal") || strings.HasPrefix(p, "vendor/")
