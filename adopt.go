@@ -27,6 +27,9 @@ import (
 func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 	l.checkOwner("Loop.Adopt")
 	require(conn != nil, "Adopt", "connection")
+	if l.sim != nil {
+		return nil, errSimulated("Adopt")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -52,6 +55,9 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 func (l *Loop) AdoptFile(f *os.File) (*Stream, error) {
 	l.checkOwner("Loop.AdoptFile")
 	require(f != nil, "AdoptFile", "file")
+	if l.sim != nil {
+		return nil, errSimulated("AdoptFile")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -83,6 +89,9 @@ func (l *Loop) Stderr() (*Stream, error) { return l.openStandard(os.Stderr, tran
 
 func (l *Loop) openStandard(f *os.File, direction transport.Events) (*Stream, error) {
 	l.checkOwner("Loop.Stdin, Stdout or Stderr")
+	if l.sim != nil {
+		return nil, errSimulated("a standard stream")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -125,6 +134,8 @@ func (s *Stream) checkDetach() error {
 	case err != nil:
 	case s.isPipeDestination():
 		err = errors.New("PipeTo is writing to the stream")
+	case s.loop.sim != nil:
+		return errSimulated("Detach")
 	case !transport.CanDetach(s.carrier()):
 		err = fmt.Errorf("the stream has no connection to give: %w", errors.ErrUnsupported)
 	default:

@@ -90,12 +90,15 @@ func (l *Loop) nothingBetweenCalls() bool { return !l.callbacks.queued && l.obse
 // guard runs the callback at pc under the observer, and keeps its panic from leaving
 // a loop that has OnPanic or is closing.
 func (l *Loop) guard(pc uintptr, run func()) {
+	if l.driver != nil {
+		l.driver.beforeCallback(pc)
+	}
 	if o := l.observer; o != nil {
 		defer o.leaveCallback(o.enterCallback(pc))
-		if l.panicLeavesRun() {
-			run()
-			return
-		}
+	}
+	if l.panicLeavesRun() {
+		run()
+		return
 	}
 	defer func() { // not catch, since a Goexit is no panic here
 		v := recover()

@@ -28,7 +28,13 @@ func Receive[T any](l *Loop, ch <-chan T, fn func(T)) *Receiver[T] {
 	require(fn != nil, "Receive", "callback")
 	r := &Receiver[T]{handle: l.newHandle(), fn: fn}
 	r.pump = newPump(&r.handle, ch, r.deliver, r.end)
-	if !r.closed {
+	switch {
+	case r.closed:
+	case l.sim != nil:
+		err := errSimulated("Receive")
+		l.logger().Error("evloop: the receiver has closed", "error", err)
+		r.finish(err)
+	default:
 		l.registry.add(r)
 		r.Resume()
 	}

@@ -49,7 +49,7 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		}
 		return c, nil
 	}
-	startJob(ctx, l, noLane, at, connect, func(c transport.Connection, err error) {
+	finish := func(c transport.Connection, err error) {
 		switch {
 		case !l.isOpen():
 			if err == nil {
@@ -63,7 +63,12 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		default:
 			connected(l.newDialled(c, address), nil)
 		}
-	})
+	}
+	if l.sim != nil {
+		l.sim.dial(ctx, at, network, address, finish)
+	} else {
+		startJob(ctx, l, noLane, at, connect, finish)
+	}
 }
 
 func (l *Loop) newDialled(c transport.Connection, address string) *Stream {

@@ -50,6 +50,9 @@ func startQuery[T any](ctx context.Context, l *Loop, kind laneKind, where string
 		if err := dnsquery.CheckName(name); err != nil {
 			return nil, err
 		}
+		if l.sim != nil {
+			return simulatedQuery[T](l.sim.host, name)
+		}
 		q := dnsquery.New(running, resolver)
 		defer q.Stop()
 		defer context.AfterFunc(running, q.Stop)()

@@ -40,7 +40,11 @@ func (n *notifier) Notify(events transport.Events) {
 		return
 	}
 	wake := n.loop.news.Add(n)
-	if wake {
+	switch {
+	case !wake:
+	case n.loop.driver != nil:
+		n.loop.driver.wakeInTurn()
+	default:
 		n.loop.pending.Wake()
 	}
 }

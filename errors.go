@@ -25,6 +25,11 @@ var errCallOnLoop = errors.New("evloop: Call from the loop's own callback or tas
 // errGoexit stands in for the panic value of a function that called runtime.Goexit.
 var errGoexit = errors.New("runtime.Goexit was called")
 
+// errSimulated refuses what a host of package evsim cannot do.
+func errSimulated(what string) error {
+	return fmt.Errorf("evloop: %s would reach outside the simulation or break its replay: %w", what, errors.ErrUnsupported)
+}
+
 type closedError struct{}
 
 func (closedError) Error() string { return "evloop: closed" }

@@ -79,6 +79,9 @@ type outgoing struct {
 // also keeps the channel's descriptor and variables from passing to further children.
 func (l *Loop) ParentIPC() (*IPC, error) {
 	l.checkOwner("Loop.ParentIPC")
+	if l.sim != nil {
+		return nil, errSimulated("ParentIPC")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}

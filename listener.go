@@ -103,11 +103,21 @@ func (l *Loop) listen(key portKey, onAccept func(*Stream)) (*Listener, error) {
 	if ports := l.streams.ports; ports != nil {
 		return ports.join(l, key, onAccept)
 	}
-	socket, err := key.open()
+	socket, err := l.openPort(key)
 	if err != nil {
 		return nil, err
 	}
 	return l.newListener(socket, onAccept), nil
+}
+
+func (l *Loop) openPort(key portKey) (transport.Listener, error) {
+	switch {
+	case l.sim == nil:
+		return key.open()
+	case key.socket != nil:
+		return nil, errSimulated("Serve")
+	}
+	return l.sim.host.Listen(key.network, key.address)
 }
 
 func (l *Loop) newListener(socket transport.Listener, onAccept func(*Stream)) *Listener {
@@ -152,6 +162,8 @@ func (ln *Listener) File() (*os.File, error) {
 	switch {
 	case ln.stopped:
 		return nil, ErrClosed
+	case ln.loop.sim != nil:
+		return nil, errSimulated("Listener.File")
 	case !ok:
 		return nil, fmt.Errorf("evloop: Listener.File: %w", errors.ErrUnsupported)
 	}

@@ -23,12 +23,14 @@ import (
 // handles from its callbacks, or from one goroutine while it is not running. A call
 // from another goroutine while it runs panics, on amd64 and arm64.
 type Loop struct {
-	opts  Options
-	clock clock
+	driver driver // nil unless the loop is simulated
+	opts   Options
+	clock  clock
 
 	owner     atomic.Uintptr // the goroutine that is in Run or Close, or 0
 	coroutine atomic.Uintptr // the last that the owner lent the loop to, or 0
 	stopped   atomic.Bool
+	parked    bool // a simulated loop has left its tick where it would sleep
 	finishing bool // this run must deliver what abortAll left owing, however much
 	blocking  blockingWait
 	runCtx    context.Context // Run's, or nil
@@ -71,6 +73,21 @@ type Loop struct {
 	locals map[reflect.Type]any // a *T under each T; see Local
 }
 
+// A driver runs a simulated loop, in place of Run and the poller.
+type driver interface {
+	// wake asks for a turn, from any goroutine; wakeInTurn from the simulation's own.
+	wake()
+	wakeInTurn()
+	// wouldSleep reports whether the turn is over.
+	wouldSleep() bool
+	// beforeCallback may leave the turn by a panic.
+	beforeCallback(pc uintptr)
+	// checkPost returns why the caller may not post.
+	checkPost() error
+	// finishJobs stands in for Close's wait.
+	finishJobs()
+}
+
 // blockingWait lets other goroutines end a wait that blocks the loop's.
 type blockingWait struct {
 	cancel    atomic.Pointer[context.CancelFunc] // of the wait in progress
@@ -106,9 +123,8 @@ func New(opts *Options) (*Loop, error) {
 		l.bubble = standin.NewWaiter()
 	}
 	l.callbacks.guarded = l.opts.OnPanic != nil
-	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: l.wakePoller})
+	l.openQueues(l.wakePoller)
 	l.requests.contexts.Init(l.opts.VirtualTime, l.postCancellation)
-	l.observe()
 	if err := l.poller.open(); err != nil {
 		return nil, fmt.Errorf("evloop: %w", err)
 	}
@@ -175,6 +191,9 @@ func (l *Loop) Now() time.Time {
 		l.checkOwner("Now")
 		return l.clock.start.Add(time.Duration(l.clock.virtual))
 	}
+	if l.clock.simulated != nil {
+		return l.clock.start.Add(time.Duration(l.clock.real()))
+	}
 	return time.Now()
 }
 
@@ -206,8 +225,17 @@ func Local[T any](l *Loop) *T {
 	return v
 }
 
+// openQueues is the part of New that a simulated loop shares.
+func (l *Loop) openQueues(wakePoller func()) {
+	l.pending.Init(mailbox.Config{MaxPosts: l.opts.MaxPosts, ErrFull: ErrQueueFull, ErrClosed: ErrClosed, WakePoller: wakePoller})
+	l.observe()
+}
+
 // enter claims the loop for a run.
 func (l *Loop) enter() error {
+	if l.driver != nil {
+		return errSimulated("running a host's loop")
+	}
 	claimed := l.owner.CompareAndSwap(0, goid.Current())
 	if !claimed {
 		return ErrRunning
@@ -297,11 +325,19 @@ func (l *Loop) checkOwner(where string) {
 }
 
 // isOwner is the quick part of checkOwner, and is inlined.
-func (l *Loop) isOwner() bool { return !goid.Fast || l.owner.Load() == goid.Current() }
+func (l *Loop) isOwner() bool {
+	if !goid.Fast {
+		return l.driver == nil
+	}
+	return l.owner.Load() == goid.Current()
+}
 
 // checkOthers also lets an iterator pass, since a callback may be pulling from it.
 func (l *Loop) checkOthers(where string) {
-	if l.owner.Load() != 0 && !l.onCoroutine() && !inspect.InUntaggedCoroutine() {
+	if l.driver != nil {
+		l.driver.wake() // a call between turns may give it work
+	}
+	if goid.Fast && l.owner.Load() != 0 && !l.onCoroutine() && !inspect.InUntaggedCoroutine() {
 		panic("evloop: " + where + " called from another goroutine while the loop is running; hand the call to Loop.Post")
 	}
 }

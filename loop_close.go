@@ -48,6 +48,13 @@ var errEndlessClose = errors.New("evloop: callbacks kept starting work during Cl
 // Afterwards calls that can return ErrClosed do, the methods of [Handle] are
 // harmless, and starting a request panics.
 func (l *Loop) Close() error {
+	if l.driver != nil {
+		return errSimulated("closing a host's loop")
+	}
+	return l.close()
+}
+
+func (l *Loop) close() error {
 	claimed := l.owner.CompareAndSwap(0, goid.Current())
 	if !claimed {
 		return ErrRunning
@@ -71,7 +78,10 @@ func (l *Loop) Close() error {
 	}
 	l.heartbeat.Close()
 	l.closeFeatures()
-	err := errors.Join(l.teardown.dropped, l.teardown.panicked, l.poller.close())
+	err := errors.Join(l.teardown.dropped, l.teardown.panicked)
+	if l.driver == nil {
+		err = errors.Join(err, l.poller.close())
+	}
 	if l.teardown.allowance < 0 {
 		err = errors.Join(err, errEndlessClose)
 	}
@@ -86,7 +96,11 @@ func (l *Loop) runToEnd() {
 	l.flush()
 	l.abortAll()
 	for l.requests.Len() > 0 || l.pending.Waiting() || l.closing.waiting() {
-		l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
+		if l.driver != nil {
+			l.driver.finishJobs()
+		} else {
+			l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
+		}
 		l.runPending(math.MaxInt)
 		l.runClosing()
 		l.abortHandles()

@@ -110,6 +110,7 @@ type features struct {
 	udp      *udpShared // nil until the first socket
 	tasks    taskState
 	shutdown shutdown
+	sim      *simulation // nil unless the loop is simulated
 }
 
 // openFeatures is the last step of New.

@@ -7,17 +7,24 @@ const pendingPassesAfterPoll = 8
 // tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
 // nothing to do is not even called, since the calls would be most of an empty tick.
 func (l *Loop) tick(maySleep bool) {
-	l.countTick()
-	if l.clock.isVirtual {
-		l.noticeCancellations()
-	}
-	if l.pending.Waiting() {
-		l.runPending(passLimit)
-	}
-	l.runHooks(PhaseIdle, &l.idle)
-	l.runHooks(PhasePrepare, &l.prepare)
+	if !l.parked {
+		l.countTick()
+		if l.clock.isVirtual {
+			l.noticeCancellations()
+		}
+		if l.pending.Waiting() {
+			l.runPending(passLimit)
+		}
+		l.runHooks(PhaseIdle, &l.idle)
+		l.runHooks(PhasePrepare, &l.prepare)
 
-	l.flush()
+		l.flush()
+		if l.driver != nil && l.driver.wouldSleep() {
+			l.parked = true
+			return
+		}
+	}
+	l.parked = false
 	l.poll(maySleep && !l.busy())
 	if l.news.Waiting() {
 		l.news.Deliver(newsItem.deliver)

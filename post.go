@@ -69,6 +69,11 @@ func (c *awaitedPost) run(l *Loop) {
 // exactly once, in its sender's order, at the latest inside [Loop.Close].
 func (l *Loop) Post(fn func()) error {
 	require(fn != nil, "Post", "callback")
+	if l.driver != nil {
+		if err := l.driver.checkPost(); err != nil {
+			return err
+		}
+	}
 	return l.pending.Post(post(fn))
 }
 
@@ -85,6 +90,9 @@ func (l *Loop) Call(ctx context.Context, fn func()) error {
 	}
 	if l.onLoop() {
 		return errCallOnLoop
+	}
+	if l.driver != nil {
+		return errSimulated("Call")
 	}
 	c := &awaitedPost{ctx: ctx, fn: fn, done: make(chan struct{})}
 	if err := l.pending.Post(c); err != nil {

@@ -85,6 +85,8 @@ func (l *Loop) spawn(cmd *exec.Cmd, pipes Pipes, channel child.Pipes) (*Process,
 	switch {
 	case !l.isOpen():
 		return nil, ErrClosed
+	case l.sim != nil:
+		return nil, errSimulated("Spawn or Fork")
 	case pipes&^(PipeStdin|PipeStdout|PipeStderr) != 0:
 		return nil, fmt.Errorf("evloop: unknown pipes %#x", uint8(pipes))
 	case needsLoop(cmd.Stdin) || needsLoop(cmd.Stdout) || needsLoop(cmd.Stderr):

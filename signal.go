@@ -37,6 +37,9 @@ type signalFeed struct {
 func (l *Loop) Notify(fn func(os.Signal), sigs ...os.Signal) (*Signal, error) {
 	l.checkOwner("Loop.Notify")
 	require(fn != nil, "Notify", "callback")
+	if l.sim != nil {
+		return nil, errSimulated("Notify")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}

@@ -286,6 +286,9 @@ func (s *Stream) abort(cause error) {
 
 // awaitSent gives the kernel a moment to send what it holds, in a loop that is closing.
 func (s *Stream) awaitSent() {
+	if s.loop.sim != nil { // its time stands still meanwhile
+		return
+	}
 	for !s.closed && s.transport.Outstanding(transport.Unsent) > 0 && s.loop.closingFor() < closeWait {
 		time.Sleep(time.Millisecond)
 	}

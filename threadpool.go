@@ -259,19 +259,24 @@ func (j *unclaimedJob[T]) callDone(l *Loop, _ uintptr, err error) {
 
 func (j *job) start(kind laneKind, at site) error {
 	l := j.loop
-	waits := false
-	if kind == noLane {
-		if l.jobs.goroutines.Load() >= int64(l.opts.MaxGo) {
-			return ErrQueueFull
-		}
+	if kind != noLane {
+		j.lane = l.opts.Pool.lanes[kind]
+	} else if l.jobs.goroutines.Load() < int64(l.opts.MaxGo) {
 		l.jobs.goroutines.Add(1)
+	} else {
+		return ErrQueueFull
+	}
+	waits := false
+	switch {
+	case l.sim != nil:
+		l.sim.host.StartJob(simulatedJob{j})
+	case kind == noLane:
 		go func() {
 			defer j.Report()
 			j.Perform()
 		}()
-	} else {
+	default:
 		var accepted bool
-		j.lane = l.opts.Pool.lanes[kind]
 		accepted, waits = j.lane.Submit(&j.entry, j, l.opts.Pool.slots(kind))
 		if !accepted {
 			return ErrQueueFull

@@ -2,6 +2,7 @@ package evloop
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -210,12 +211,18 @@ type clock struct {
 	start     time.Time
 	isVirtual bool
 	virtual   instant
-	pins      int // see pinClock
-	pauses    int // see expectLateNews
+	pins      int           // see pinClock
+	pauses    int           // see expectLateNews
+	simulated *atomic.Int64 // if not nil, it stands in for the real time
 }
 
 // real reads the monotonic clock. It is safe from any goroutine.
-func (c *clock) real() instant { return instant(time.Since(c.start)) }
+func (c *clock) real() instant {
+	if c.simulated != nil {
+		return instant(c.simulated.Load())
+	}
+	return instant(time.Since(c.start))
+}
 
 // now reads the clock that users' timers follow.
 func (c *clock) now() instant {

@@ -205,7 +205,7 @@ func (h *handshake) reached() (waits Events, done bool) {
 	if h.session == nil {
 		h.session = transport.NewHandshake(h.ctx, s.carrier(), s.takeInput(), transport.HandshakeConfig{
 			TLS: h.config, Client: h.client, Local: s.LocalAddr(), Remote: s.RemoteAddr(),
-			Buffers: &l.streams.tls, Slots: &l.opts.Pool.handshakes, Catch: catchAsError,
+			Buffers: &l.streams.tls, Slots: &l.opts.Pool.handshakes, Catch: catchAsError, FixedRecords: l.sim != nil,
 		})
 	}
 	wait, err := h.session.Advance(l.streams.spareBuffer())

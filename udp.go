@@ -66,6 +66,13 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 	if err := datagram.CheckNetwork(network); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
+	if l.sim != nil {
+		socket, err := l.sim.host.ListenUDP(network, address)
+		if err != nil {
+			return nil, err
+		}
+		return l.newUDP(socket), nil
+	}
 	conn, err := net.ListenPacket(network, address)
 	if err != nil {
 		return nil, oserr.Match(err)
@@ -79,6 +86,10 @@ func (l *Loop) ListenUDP(network, address string) (*UDP, error) {
 func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*UDP, error)) {
 	if err := cmp.Or(l.checkStart(ctx, "DialUDP"), datagram.CheckNetwork(network)); err != nil {
 		failRequest(l, done, err)
+		return
+	}
+	if l.sim != nil {
+		l.sim.dialUDP(ctx, network, address, done)
 		return
 	}
 	connect := func(running context.Context) (net.Conn, error) {
@@ -110,6 +121,9 @@ func (l *Loop) DialUDP(ctx context.Context, network, address string, done func(*
 func (l *Loop) AdoptUDP(conn *net.UDPConn) (*UDP, error) {
 	l.checkOwner("AdoptUDP")
 	require(conn != nil, "AdoptUDP", "connection")
+	if l.sim != nil {
+		return nil, errSimulated("AdoptUDP")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
@@ -131,6 +145,7 @@ func (l *Loop) adoptOwnUDP(conn *net.UDPConn) (*UDP, error) {
 
 func (l *Loop) newUDP(socket datagram.Socket) *UDP {
 	u := &UDP{handle: l.newHandle(), socket: socket, fd: socket.Descriptor()}
+	l.sharedUDP()
 	u.router.Addrs, u.maxSize = socket.Addrs(), datagram.MaxSize
 	if u.fd >= 0 {
 		l.claim(u.fd, u)

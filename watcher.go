@@ -23,6 +23,9 @@ type Watcher struct {
 func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watcher, error) {
 	l.checkOwner("Watch")
 	require(fn != nil, "Watch", "callback")
+	if l.sim != nil {
+		return nil, errSimulated("Watch")
+	}
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}

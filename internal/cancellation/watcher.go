@@ -82,6 +82,9 @@ func (w *Watcher) Poll() bool {
 	return len(ended) > 0
 }
 
+// Watching reports whether Poll has anything to look at.
+func (w *Watcher) Watching() bool { return w.foreign.Len() > 0 }
+
 // Close stops watching foreign contexts.
 func (w *Watcher) Close() {
 	for f := range w.foreign.All() {

@@ -7,7 +7,10 @@ const (
 	awake  sleeper = iota
 	onBell         // a channel: several times cheaper, but blind to descriptors and time
 	inPoller
+	unknown // see WakeAlways
 )
+
+func (s sleeper) sleeps() bool { return s == onBell || s == inPoller }
 
 // Sleep blocks the receiver until an item is queued, a hold is released or Wake is
 // called. It returns at once unless idle, which is called under the lock, reports true.
@@ -33,6 +36,10 @@ func (m *Mailbox[T]) EndPoll() {
 	m.mu.Unlock()
 }
 
+// WakeAlways is for a receiver that never sleeps here, and is to hear of every reason to
+// wake through Config.WakePoller. It comes straight after Init.
+func (m *Mailbox[T]) WakeAlways() { m.sleeper = unknown }
+
 // Wake makes a sleeping receiver look at its state again.
 func (m *Mailbox[T]) Wake() {
 	m.mu.Lock()
@@ -43,7 +50,7 @@ func (m *Mailbox[T]) Wake() {
 func (m *Mailbox[T]) Asleep() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.sleeper != awake
+	return m.sleeper.sleeps()
 }
 
 func (m *Mailbox[T]) beginSleep(where sleeper, idle func() bool, counts Counts) bool {
@@ -61,14 +68,14 @@ func (m *Mailbox[T]) beginSleep(where sleeper, idle func() bool, counts Counts) 
 // unlockAndWake does work only for the first waker of each sleep.
 func (m *Mailbox[T]) unlockAndWake() {
 	where := m.sleeper
-	if where != awake {
+	if where.sleeps() {
 		m.markAwake()
 	}
 	m.mu.Unlock()
 	switch where {
 	case onBell:
 		m.bell <- struct{}{}
-	case inPoller:
+	case inPoller, unknown:
 		m.config.WakePoller()
 	}
 }

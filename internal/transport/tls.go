@@ -246,4 +246,11 @@ func (t *TLS) Collect() (n int) {
 	return n
 }
 
+// SetHandshaking implements [HandshakeCarrier].
+func (t *TLS) SetHandshaking(on bool) {
+	if c, ok := t.Transport.(HandshakeCarrier); ok {
+		c.SetHandshaking(on)
+	}
+}
+
 func (t *TLS) onlyEndLeft() bool { return t.endSize > 0 && t.Outstanding(Undelivered) == 0 }

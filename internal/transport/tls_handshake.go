@@ -17,6 +17,8 @@ type HandshakeConfig struct {
 	Local, Remote net.Addr
 	Buffers       *TLSBuffers
 	Slots         *Slots
+	// FixedRecords keeps the sizes of later records from depending on the handshake's length.
+	FixedRecords bool
 	// Catch calls fn and then after, with an error if fn panicked or called Goexit.
 	Catch func(fn func(), after func(error))
 }
@@ -53,7 +55,9 @@ func (h *Handshake) Advance(scratch []byte) (wait Events, err error) {
 	t := h.tls
 	t.unsent = append(t.unsent, t.wire.output...)
 	t.wire.output = nil
+	t.SetHandshaking(true)
 	err = t.push()
+	t.SetHandshaking(false)
 	switch {
 	case h.err != nil:
 		return 0, h.err // its alert has had its chance

@@ -80,7 +80,7 @@ func (h *Handshake) withoutSlot() (again func()) {
 // adapt returns c, or a copy whose callbacks run without a slot, since they may wait for
 // anything. The copy also refuses renegotiation, which would need a goroutine again.
 func (h *Handshake) adapt(c *tls.Config) *tls.Config {
-	if c == nil || c.Renegotiation == tls.RenegotiateNever && !hasCallbacks(c) {
+	if c == nil || c.Renegotiation == tls.RenegotiateNever && !hasCallbacks(c) && !h.config.FixedRecords {
 		return c
 	}
 	if !h.config.Client && c == h.config.TLS {
@@ -90,6 +90,7 @@ func (h *Handshake) adapt(c *tls.Config) *tls.Config {
 	}
 	c = c.Clone()
 	c.Renegotiation = tls.RenegotiateNever
+	c.DynamicRecordSizingDisabled = c.DynamicRecordSizingDisabled || h.config.FixedRecords
 	unslot(h, &c.GetCertificate)
 	unslot(h, &c.GetClientCertificate)
 	unslot(h, &c.GetEncryptedClientHelloKeys)

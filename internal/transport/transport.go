@@ -59,6 +59,12 @@ type Waiter interface {
 	AwaitWritable(d time.Duration)
 }
 
+// A HandshakeCarrier is a transport that needs to know which bytes belong to a TLS
+// handshake, whose length varies from run to run.
+type HandshakeCarrier interface {
+	SetHandshaking(on bool)
+}
+
 // A Detacher is a transport that can turn into an ordinary connection.
 type Detacher interface {
 	// Detach stands in for Close. It returns the connection, and the input that was
