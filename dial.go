@@ -30,7 +30,7 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		failRequest(l, connected, err)
 		return
 	}
-	if l.opts.Dialer == nil && l.bubble == nil {
+	if l.opts.Dialer == nil && l.bubble == nil && l.sim == nil {
 		c, begun := transport.Connect(network, address)
 		if begun {
 			m := &connectMark{stream: l.newDialled(c, address), network: network, connected: connected}

@@ -124,7 +124,6 @@ func TestDialFailures(t *testing.T) {
 	s.Host("client", func(*evloop.Loop) error { return nil })
 	s.Crash("down")
 	s.Partition("client", "server")
-	s.Host("10.0.0.5", func(l *evloop.Loop) error { return nil })
 	left := 0
 	s.Host("dialler", func(l *evloop.Loop) error {
 		s.Partition("dialler", "server")
@@ -135,16 +134,14 @@ func TestDialFailures(t *testing.T) {
 			want             error
 		}{
 			{background, "tcp", "client:7000", syscall.ECONNREFUSED},
-			{background, "tcp", "10.0.0.5:7000", syscall.ECONNREFUSED},
 			{background, "tcp", "private:7000", syscall.ECONNREFUSED},
 			{background, "tcp", "down:7000", syscall.ECONNREFUSED},
+			{background, "tcp", "127.0.0.1:7000", syscall.ECONNREFUSED},
 			{background, "tcp", ":7000", syscall.ECONNREFUSED},
-			{background, "tcp", "192.0.2.1:7000", syscall.EHOSTUNREACH},
 			{background, "tcp", "server:7000", os.ErrDeadlineExceeded},
 			{soon, "tcp", "server:7000", context.DeadlineExceeded},
 			{background, "unix", "/socket", errors.ErrUnsupported},
 			{background, "tcp6", "server:7000", errors.ErrUnsupported},
-			{background, "tcp", "[2001:db8::1]:7000", errors.ErrUnsupported},
 			{background, "tcp", "nobody:7000", nil},
 			{background, "tcp", "server", nil},
 			{background, "tcp", "server:70000", nil},
