@@ -117,7 +117,15 @@ func (c *Conn) extras() *connExtras {
 }
 
 // checkOwner panics, before any state is touched, if the caller is not on the loop.
-func (c *Conn) checkOwner() { c.stream.Buffered() }
+// Any method of the stream makes that check.
+func (c *Conn) checkOwner() {
+	defer func() {
+		if recover() != nil {
+			panic("evws: a Conn was used from another goroutine while its loop is running; hand the call to Loop.Post")
+		}
+	}()
+	c.stream.Buffered()
+}
 
 // guard runs the application's code outside the stream's own callbacks.
 func (c *Conn) guard(fn func()) {

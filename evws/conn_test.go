@@ -11,6 +11,8 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/evws"
+	"github.com/evloop/evloop/internal/goid"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func collect(c *evws.Conn, into chan<- string) {
@@ -266,4 +268,40 @@ func TestLoopEndsWithItsLastConnection(t *testing.T) {
 	if !slices.Equal(got, []string{"binary", "x"}) {
 		t.Errorf("got %q", got)
 	}
+}
+
+func TestUnfinishedMessagesHaveALimitInSum(t *testing.T) {
+	l := startLoop(t, nil)
+	l.do(func() { evws.SetMaxHeld(l.Loop, 1<<20) })
+	begin := func(n int) *pair {
+		p := asServer(t, l, &evws.Options{MaxMessage: 256 << 10}, "", echo)
+		p.send(opText, prose(n))
+		p.send(fin|opPing, "")
+		p.want(fin|opPong, "")
+		return p
+	}
+	others := []*pair{begin(200 << 10), begin(200 << 10)}
+	largest := begin(250 << 10)
+	others = append(others, begin(200<<10), begin(1))
+	largest.wantRefusal(evws.StatusTryAgainLater)
+	for _, p := range others {
+		p.closeNormally()
+	}
+	l.do(func() {
+		if n := evws.Held(l.Loop); n != 0 {
+			t.Errorf("%d bytes are still held", n)
+		}
+	})
+}
+
+func TestUseFromAnotherGoroutinePanics(t *testing.T) {
+	testos.SkipIf(t, !goid.Fast, "goroutines are slow to tell apart here")
+	p := asServer(t, startLoop(t, nil), nil, "", echo)
+	defer p.closeNormally()
+	defer func() {
+		if text, _ := recover().(string); !strings.Contains(text, "Conn was used from another goroutine") {
+			t.Errorf("the panic is %q", text)
+		}
+	}()
+	_ = p.conn.Send(evws.Text, nil)
 }

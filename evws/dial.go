@@ -34,6 +34,7 @@ type dialer struct {
 	stream   *evloop.Stream
 	searched int // bytes of the response that do not hold its end
 	outcome  *evloop.Chan[error]
+	closed   error // why the stream has closed, which it may do after the response
 	settings settings
 }
 
@@ -63,7 +64,7 @@ func Dial(ctx context.Context, l *evloop.Loop, url string, opts *Options, done f
 		return d.handshake(t)
 	}, func(err error) {
 		cancel()
-		d.finish(cmp.Or(invalid, err), done)
+		d.finish(cmp.Or(invalid, err, d.closed), done)
 	})
 }
 
@@ -132,7 +133,10 @@ func (d *dialer) handshake(t *evloop.Task) (err error) {
 	}
 	d.outcome = evloop.NewChan[error](d.loop, 1)
 	d.stream.OnData(d.readResponse)
-	d.stream.OnClose(func(err error) { d.outcome.TrySend(cmp.Or(err, io.ErrUnexpectedEOF)) })
+	d.stream.OnClose(func(err error) {
+		d.closed = cmp.Or(err, io.ErrUnexpectedEOF)
+		d.outcome.TrySend(d.closed)
+	})
 	if _, err := d.stream.Write(d.request); err != nil {
 		return err
 	}
@@ -208,7 +212,7 @@ func (d *dialer) confirm(r *http.Response) (err error) {
 
 func (d *dialer) finish(err error, done func(*Conn, error)) {
 	if done == nil {
-		done = closeUnclaimed
+		done = d.unclaimed
 	}
 	if err == nil {
 		open(d.stream, d.settings, func(c *Conn) { done(c, nil) })
@@ -220,9 +224,13 @@ func (d *dialer) finish(err error, done func(*Conn, error)) {
 	done(nil, fmt.Errorf("evws: Dial: %w", err))
 }
 
-func closeUnclaimed(c *Conn, err error) {
-	if err == nil {
+// unclaimed stands in for a nil done.
+func (d *dialer) unclaimed(c *Conn, err error) {
+	switch {
+	case err == nil:
 		_ = c.Close(StatusNormal, "")
+	case !errors.Is(err, context.Canceled) && !errors.Is(err, evloop.ErrClosed):
+		d.loop.Logger().Warn("evws: Dial failed, with no callback to tell", "error", err)
 	}
 }
 

@@ -24,18 +24,17 @@ type hub struct {
 
 	scratch    []byte // for a frame on its way to a stream
 	buffers    frame.Buffers
+	maxHeld    int // limits the buffers of unfinished messages, unless MaxMessage needs more
 	compressor deflate.Compressor
 	inflater   deflate.Inflater
 	keys       *rand.ChaCha8 // nil until a client sends
 }
 
-// maxHeld limits the memory of a loop's unfinished messages, unless MaxMessage needs more.
-const maxHeld = 1 << 30
-
 func hubOf(l *evloop.Loop) *hub {
 	h := evloop.Local[hub](l)
 	if h.loop == nil {
 		h.loop, h.start, h.groups = l, l.Now(), make(map[settings]*group)
+		h.maxHeld = 1 << 30
 	}
 	return h
 }
@@ -80,10 +79,10 @@ func (h *hub) openConns() (all []*Conn) {
 // limitHeld follows the growth of c's unfinished message. Past the loop's limit, the
 // connection that holds the most has to go.
 func (h *hub) limitHeld(c *Conn) {
-	if h.buffers.Lent() <= maxHeld || h.buffers.Lent()/4 <= c.group.maxMessage {
+	if h.buffers.Lent() <= h.maxHeld || h.buffers.Lent()/4 <= c.group.maxMessage {
 		return
 	}
-	most := slices.MaxFunc(append(h.openConns(), c), func(a, b *Conn) int { return a.reader.Held() - b.reader.Held() })
+	most := slices.MaxFunc(append([]*Conn{c}, h.openConns()...), func(a, b *Conn) int { return a.reader.Held() - b.reader.Held() })
 	most.fail(&CloseError{Code: StatusTryAgainLater, Reason: "too many unfinished messages", Err: evloop.ErrBufferFull})
 }
 
