@@ -44,7 +44,7 @@ type connExtras struct {
 
 	status  *CloseError // nil while it is open
 	timer   *evloop.Timer
-	flushed bool // nothing but the close frame was left to deliver when the handshake ended
+	flushed bool // the kernel has taken all that came before the answer to a close frame
 	refused bool // a message was sent too late
 }
 

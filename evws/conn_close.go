@@ -131,7 +131,7 @@ func (c *Conn) fail(status *CloseError) {
 func (c *Conn) finish(status *CloseError) {
 	answers := c.state == stateOpen
 	c.advance(stateEnding, status)
-	c.more.flushed = c.stream.Buffered() == 0
+	c.stream.Flush(func(err error) { c.more.flushed = err == nil })
 	if answers {
 		_ = c.writeFrame(frame.Close, false, frame.StatusPayload(status.Code, status.Reason)) // see streamClosed
 	}
