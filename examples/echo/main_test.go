@@ -24,7 +24,7 @@ func TestEchoesEverythingBeforeClosing(t *testing.T) {
 
 func TestSaysWhyItCannotListen(t *testing.T) {
 	out, err := exampletest.Command(t, "-addr", exampletest.Start(t)).CombinedOutput()
-	if err == nil || !strings.Contains(string(out), "address already in use") {
+	if err == nil || !strings.Contains(string(out), "bind: ") {
 		t.Errorf("got %q and %v, want a failure that names the cause", out, err)
 	}
 }

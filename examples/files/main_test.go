@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func must(t *testing.T, err error) {
@@ -29,7 +31,9 @@ func TestTreeIsHashedAndGzippedAndNothingIsOverwritten(t *testing.T) {
 		"a/b/large": bytes.Repeat([]byte("0123456789"), chunkSize/4),
 	}
 	must(t, os.MkdirAll(filepath.Join(root, "a/b"), 0o700))
-	must(t, os.Symlink(".", filepath.Join(root, "cycle")))
+	if !testos.Windows { // where only some users may make links
+		must(t, os.Symlink(".", filepath.Join(root, "cycle")))
+	}
 	for name, data := range files {
 		must(t, os.WriteFile(filepath.Join(root, name), data, 0o600))
 	}
@@ -50,7 +54,7 @@ func TestTreeIsHashedAndGzippedAndNothingIsOverwritten(t *testing.T) {
 		if got, err := io.ReadAll(zip); err != nil || !bytes.Equal(got, want) {
 			t.Errorf("%s unpacks to %d bytes, %v", name, len(got), err)
 		}
-		line := fmt.Sprintf("%x  %d  %d  %s\n", sha256.Sum256(want), len(want), len(packed), name)
+		line := fmt.Sprintf("%x  %d  %d  %s\n", sha256.Sum256(want), len(want), len(packed), filepath.FromSlash(name))
 		if !strings.Contains(results.String(), line) {
 			t.Errorf("%q is missing from %q", line, &results)
 		}

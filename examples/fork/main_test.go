@@ -3,8 +3,11 @@ package main
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const asProgram = "FORK_TEST_AS_PROGRAM"
@@ -33,6 +36,9 @@ func TestFork(t *testing.T) {
 		"no command":   {args: []string{"--", "no-such-program"}, stderr: "not found", fails: true},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if slices.Contains(c.args, "sh") {
+				testos.NeedUnix(t, "a Unix shell")
+			}
 			t.Parallel()
 			var stderr strings.Builder
 			cmd := exec.CommandContext(t.Context(), os.Args[0], c.args...)

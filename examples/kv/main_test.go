@@ -146,7 +146,7 @@ func TestKeysExpireOnTime(t *testing.T) {
 func TestKeyIsGoneEvenIfItsTimerIsLate(t *testing.T) {
 	c := directClient(t, nil)
 	c.serve([]byte("set k v px 1\n"))
-	time.Sleep(time.Millisecond) // while the loop is not running
+	time.Sleep(50 * time.Millisecond) // while the loop is not running, and more than a tick of any clock
 	if c.find([]byte("k")) != nil || c.loop.Alive() {
 		t.Error("the key or its timer is still there")
 	}

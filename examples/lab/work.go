@@ -29,10 +29,13 @@ func hashing(d time.Duration) (workload, error) {
 	fastest := time.Hour
 	for range tries {
 		began := time.Now()
-		if err := hash(probeRounds); err != nil {
-			return workload{}, err
+		probes := 0
+		for ; probes == 0 || time.Since(began) == 0; probes++ { // Windows' clock moves in steps
+			if err := hash(probeRounds); err != nil {
+				return workload{}, err
+			}
 		}
-		fastest = min(fastest, time.Since(began))
+		fastest = min(fastest, time.Since(began)/time.Duration(probes))
 	}
 	rounds := int(probeRounds*d/fastest) + 1
 	return workload{do: func() error { return hash(rounds) }}, nil

@@ -17,7 +17,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/evloop/evloop/examples/internal/exampletest"
+	"github.com/evloop/evloop/internal/oserr"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 func TestMain(m *testing.M) {
@@ -58,13 +60,14 @@ func echoAfterTheEnd(conn *net.TCPConn) {
 // wantReset connects to addr, sends nothing, and expects no clean end.
 func wantReset(t *testing.T, addr string) {
 	t.Helper()
+	testos.NeedResets(t)
 	conn, err := net.Dial("tcp", addr) // the reset may be quick enough to fail this
 	if err == nil {
 		defer conn.Close()
 		must(t, conn.SetDeadline(time.Now().Add(exampletest.Patience)))
 		_, err = io.ReadAll(conn)
 	}
-	if !errors.Is(err, syscall.ECONNRESET) {
+	if !errors.Is(oserr.Match(err), syscall.ECONNRESET) {
 		t.Errorf("got %v, want a reset", err)
 	}
 }

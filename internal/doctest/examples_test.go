@@ -15,6 +15,7 @@ import (
 )
 
 func TestEachPublicTypeHasARunnableExample(t *testing.T) {
+	needCheckout(t)
 	names, err := filepath.Glob(inRoot(t, "*.go"))
 	must(t, err)
 	positions := token.NewFileSet()
@@ -73,6 +74,7 @@ func exampleDirs(t *testing.T) (dirs []string) {
 }
 
 func TestEachExampleProgramHasTestsAndAnInvocation(t *testing.T) {
+	needCheckout(t)
 	for _, dir := range exampleDirs(t) {
 		filesNamed(t, inRoot(t, dir), "*_test.go")
 		if _, ok := invocations[dir]; !ok {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const module = "github.com/evloop/evloop"
@@ -101,4 +103,10 @@ func (sh shell) run(name string, args ...string) string {
 		sh.t.Fatalf("%v: %v\n%s%s", cmd, err, stdout, &stderr)
 	}
 	return string(stdout)
+}
+
+// needCheckout skips a check of the repository's files, which is the same on every system.
+func needCheckout(t *testing.T) {
+	t.Helper()
+	testos.SkipIf(t, !testos.Unix, "the manual is checked on Unix, with its paths and its go command")
 }

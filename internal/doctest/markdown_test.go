@@ -137,6 +137,7 @@ func readmeProgram(t *testing.T) (source, output string) {
 }
 
 func TestReadmeProgramPrintsWhatItSays(t *testing.T) {
+	needCheckout(t)
 	source, want := readmeProgram(t)
 	if got := goWith(t, "run", source); got != want {
 		t.Errorf("the program printed %q, and the README says %q", got, want)
@@ -160,6 +161,7 @@ func anchors(t *testing.T, page string) (names []string) {
 }
 
 func TestRelativeLinksLeadSomewhere(t *testing.T) {
+	needCheckout(t)
 	for _, page := range filesNamed(t, inRoot(t, "."), "*.md") {
 		prose, _ := readPage(t, page)
 		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(prose, ""), -1) {
@@ -182,6 +184,7 @@ func TestRelativeLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestReadmeListsEveryPageAndExample(t *testing.T) {
+	needCheckout(t)
 	names := exampleDirs(t)
 	for _, page := range filesNamed(t, inRoot(t, "docs"), "*.md") {
 		names = append(names, "docs/"+filepath.Base(page))

@@ -3,6 +3,8 @@ package lanes
 import (
 	"runtime"
 	"testing"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 type testJob struct {
@@ -45,7 +47,7 @@ func TestJobsWaitInOrderUpToTheLimitAndCanBeWithdrawn(t *testing.T) {
 	}
 	close(proceed)
 	<-last.reported
-	if s := ln.Stats(1); order != "ac" || s.Running != 0 || s.Timed != 2 {
+	if s := ln.Stats(1); order != "ac" || s.Running != 0 || s.Timed != 2 && testos.Unix { // elsewhere the clock may not have moved
 		t.Errorf("ran %q, leaving %+v", order, s)
 	}
 }

@@ -7,18 +7,19 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/cpu"
-
 	"github.com/evloop/evloop/internal/backoff"
 	"github.com/evloop/evloop/internal/meter"
 	"github.com/evloop/evloop/internal/queue"
 )
 
+// cacheLinePad is as long as a cache line of any common processor.
+type cacheLinePad [128]byte
+
 // Mailbox has many senders and one receiver. Senders add to the inbox; the receiver
 // swaps it with its batch and works through that without the lock, so an item may send.
 // A method is for any goroutine unless it says that it is the receiver's.
 type Mailbox[T any] struct {
-	_ cpu.CacheLinePad // the senders' part comes first, since even a nil check reads the first line
+	_ cacheLinePad // the senders' part comes first, since even a nil check reads the first line
 
 	mu          backoff.Mutex
 	inbox       queue.FIFO[T]
@@ -35,7 +36,7 @@ type Mailbox[T any] struct {
 	counts Counts
 	taken  uint64
 
-	_ cpu.CacheLinePad // the receiver writes what follows
+	_ cacheLinePad // the receiver writes what follows
 
 	batch       queue.FIFO[T]
 	batchUrgent []T

@@ -40,6 +40,7 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
+	testos.NeedUnix(t, "the programs, resets and Unix sockets that the soak mixes")
 	t.Logf("-seed %d -conns %d -duration %v", *seed, *conns, *duration)
 	s := newSoak(t)
 	goroutines, descriptors := goleak.IgnoreCurrent(), testos.OpenDescriptors(t)
