@@ -23,7 +23,7 @@ func checkLeaks(t testing.TB) {
 	t.Helper()
 	goroutines, before := goleak.IgnoreCurrent(), testos.OpenDescriptors(t)
 	t.Cleanup(func() {
-		goleak.VerifyNone(t, goroutines)
+		goleak.VerifyNone(t, goroutines, goleak.IgnoreAnyFunction(testos.JSEvents))
 		if after := testos.OpenDescriptors(t); after > before {
 			t.Errorf("%d descriptors are open, and %d were at the start", after, before)
 		}

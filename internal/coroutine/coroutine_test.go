@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 type bodyFunc func()
@@ -12,7 +14,7 @@ type bodyFunc func()
 func (f bodyFunc) Run() { f() }
 
 func TestCacheReusesOnlyCoroutinesWhoseBodyReturned(t *testing.T) {
-	defer goleak.VerifyNone(t)
+	defer goleak.VerifyNone(t, goleak.IgnoreAnyFunction(testos.JSEvents))
 	var cache Cache
 	defer cache.Empty()
 	var first *Coroutine

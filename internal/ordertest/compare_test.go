@@ -19,7 +19,7 @@ var (
 	recordFlag = flag.Bool("record", false, "with -peers: renew the recordings, whose seeds are fixed")
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testos.JSEvents)) }
 
 // A peer is an event loop to compare with, and the language of programs that it shares with evloop.
 type peer struct {

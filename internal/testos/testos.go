@@ -16,6 +16,9 @@ const (
 	Unix    = !Windows && !Wasm
 )
 
+// JSEvents is the function of a goroutine that the runtime keeps under JavaScript. It is no leak.
+const JSEvents = "runtime.handleEvent"
+
 // An Option is a socket option whose value is a number.
 type Option struct{ level, name int }
 
