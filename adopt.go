@@ -33,7 +33,7 @@ func (l *Loop) Adopt(conn net.Conn, buffered []byte) (*Stream, error) {
 	if !l.isOpen() {
 		return nil, ErrClosed
 	}
-	c, err := transport.FromConn(conn)
+	c, err := transport.FromConn(transport.Own(conn))
 	if err != nil {
 		return nil, fmt.Errorf("evloop: Adopt: %w", err)
 	}

@@ -351,8 +351,9 @@ type sharedPort struct {
 	*portshare.Port[transport.Connection]
 	key      portKey
 	acceptor *Listener
-	stop     func()        // ends the acceptor's loop and waits for it
-	sources  []*portSource // under the set's lock
+	ended    context.Context // its cause is the error of a socket that will accept no more
+	stop     func()          // ends the acceptor's loop and waits for it
+	sources  []*portSource   // under the set's lock
 }
 
 // start opens the socket, and accepts once open is closed.
@@ -367,6 +368,13 @@ func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
 	}
 	p.Port = portshare.New[transport.Connection](func() { l.postUnlessClosing(step(p.acceptor.updateInterest)) })
 	p.acceptor.shared = p.Port
+	ended, end := context.WithCancelCause(context.Background())
+	p.ended = ended
+	p.acceptor.OnClose(func(err error) {
+		if l.isOpen() {
+			end(err)
+		}
+	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -374,7 +382,7 @@ func (p *sharedPort) start(opts *Options, open <-chan struct{}) error {
 		case <-open:
 		case <-ctx.Done():
 		}
-		if err := l.Run(ctx); ctx.Err() == nil {
+		if err := l.Run(ctx); ctx.Err() == nil && ended.Err() == nil {
 			l.logger().Error("evloop: a shared port stopped accepting", "listener", p.acceptor.Addr(), "error", err)
 		}
 		p.acceptor.takeHeld()
@@ -421,6 +429,7 @@ type portSource struct {
 
 	listener *Listener
 	notifier transport.Notifier
+	unwatch  func() bool
 	draining keepAlive // in flight while a shutdown has connections left to serve
 	left     []transport.Connection
 }
@@ -428,6 +437,7 @@ type portSource struct {
 func (s *portSource) Start(n transport.Notifier) {
 	s.notifier = n
 	s.worker, s.open = s.port.Join(func() { n.Notify(transport.Readable) }), true
+	s.unwatch = context.AfterFunc(s.port.ended, func() { n.Notify(transport.Readable) })
 }
 
 func (s *portSource) Want(events transport.Events) transport.Events {
@@ -442,6 +452,9 @@ func (s *portSource) Want(events transport.Events) transport.Events {
 		s.worker.SetOpen(open)
 	}
 	s.worker.EndTurn()
+	if s.open && s.port.ended.Err() != nil {
+		s.notifier.Notify(transport.Readable)
+	}
 	return 0
 }
 
@@ -458,16 +471,20 @@ func (s *portSource) Accept() (transport.Connection, error) {
 		s.listener.closeIntake()
 	}
 	c, ok := s.worker.Take()
-	if !ok {
-		return c, transport.ErrAgain
+	switch {
+	case ok:
+		return c, nil
+	case s.port.ended.Err() != nil:
+		return c, transport.Ended{Err: context.Cause(s.port.ended)}
 	}
-	return c, nil
+	return c, transport.ErrAgain
 }
 
 // Close leaves the port, unless the listener was aborted. Then the port stays open, and
 // clients wait, until the group has replaced the loop or decided not to.
 func (s *portSource) Close(orderly bool) (done bool) {
 	s.Want(0)
+	s.unwatch()
 	s.draining.stop()
 	s.port.reset(s.left)
 	s.left = nil

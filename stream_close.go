@@ -220,7 +220,8 @@ func (s *Stream) checkLinger() {
 	gap := min(max(stalled/4, quietPeer), maxCheckGap, max(timeout-stalled, 0))
 	if s.writing == writeEnded && s.transport.Outstanding(transport.Undelivered) == 0 {
 		g.deliveredAt = cmp.Or(g.deliveredAt, now)
-		if s.reading != readOpen || now >= g.quietAt || time.Duration(now-g.deliveredAt) >= min(maxLinger, timeout) {
+		quiet := now >= g.quietAt && !s.awaitsPeersEnd()
+		if s.reading != readOpen || quiet || time.Duration(now-g.deliveredAt) >= min(maxLinger, timeout) {
 			s.release(s.closeError(), false)
 			return
 		}
@@ -235,6 +236,11 @@ func (s *Stream) checkLinger() {
 		return
 	}
 	g.timer.Reset(gap)
+}
+
+// awaitsPeersEnd reports whether only that can show that the peer has a large output.
+func (s *Stream) awaitsPeersEnd() bool {
+	return s.isServed() && s.origin.conn.MayBeSending() && transport.HalfCloses(s.transport)
 }
 
 // lateError returns a reset that came after the peer's end, when no read is left to report it.

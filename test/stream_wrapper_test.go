@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // channelConn is like an SSH channel: it hides what is beneath and has no deadlines.
@@ -311,4 +312,55 @@ func TestServeTLSOverAWrapper(t *testing.T) {
 	config := streamIdentity().Client()
 	config.ServerName = "localhost"
 	beside(t, l, receivesAll(tls.Client(raw, config), "secured"))
+}
+
+func TestGroupEndsWithItsListener(t *testing.T) {
+	checkLeaks(t)
+	socket := listenWrapped(t, wrapOpenly)
+	g, err := evloop.NewGroup(&evloop.GroupOptions{Loops: 2})
+	must(t, err)
+	causes := make(chan error, g.Len())
+	must(t, g.Start(func(l *evloop.Loop, _ int) error {
+		ln, err := l.Serve(socket, echoStream)
+		if err == nil {
+			ln.OnClose(func(err error) { causes <- err })
+		}
+		return err
+	}))
+	must(t, socket.Close())
+	for range g.Len() {
+		wantErr(t, await(t, causes), net.ErrClosed)
+	}
+	must(t, g.Wait())
+}
+
+func TestCloseOverAHiddenSocketOutlastsAPeerThatSpeaksLate(t *testing.T) {
+	l := newLoop(t, nil)
+	data := noise()[:512<<10]
+	hide := func(conn net.Conn) net.Conn { return struct{ peerConn }{conn.(peerConn)} }
+	var closed *closeReport
+	ln, err := l.Serve(listenWrapped(t, hide), func(s *evloop.Stream) {
+		closed = reportClose(s)
+		put(t, s, data)
+		must(t, s.Close())
+	})
+	must(t, err)
+	peer := dialPeer(t, ln.Addr())
+	beside(t, l, func() error {
+		time.Sleep(150 * time.Millisecond) // a stream that took silence for delivery has closed by now
+		_, err := io.WriteString(peer, "still here")
+		return errors.Join(err, receivesAll(peer, data)(), peer.Close())
+	})
+	must(t, closed.wait(t, l))
+}
+
+func TestAdoptedSocketSurvivesItsFirstOwnersClose(t *testing.T) {
+	testos.NeedUnix(t, "a duplicate of a socket")
+	l := newLoop(t, nil)
+	socket := plainListener(t)
+	conn := dialPeer(t, socket.Addr())
+	peer := acceptPeer(t, socket)
+	echoStream(adopt(t, l, conn))
+	wantErr(t, conn.Close(), net.ErrClosed)
+	beside(t, l, sendsAndEnds(peer, []byte("echo")), receivesAll(peer, "echo"))
 }

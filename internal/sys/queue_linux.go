@@ -7,6 +7,9 @@ import (
 	"unsafe"
 )
 
+// CountsOutput says whether Unacked and Unsent can ask the kernel.
+const CountsOutput = true
+
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = true
 

@@ -2,6 +2,9 @@
 
 package sys
 
+// CountsOutput says whether Unacked and Unsent can ask the kernel.
+const CountsOutput = false
+
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = false
 

@@ -7,6 +7,9 @@ import "golang.org/x/sys/unix"
 // InheritsOptions says whether accepted sockets have the options that Tune gave their listener.
 const InheritsOptions = false
 
+// CountsOutput says whether Unacked and Unsent can ask the kernel.
+const CountsOutput = true
+
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = false
 

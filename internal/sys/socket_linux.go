@@ -11,6 +11,9 @@ import (
 // InheritsOptions says whether accepted sockets have the options that Tune gave their listener.
 const InheritsOptions = true
 
+// CountsOutput says whether Unacked and Unsent can ask the kernel.
+const CountsOutput = true
+
 // CountsEnd says whether Unacked counts a shutdown as one more byte.
 const CountsEnd = true
 

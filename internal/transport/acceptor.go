@@ -20,10 +20,12 @@ const (
 )
 
 // Ended is an Accept error after which no client will come.
-type Ended struct{ error }
+type Ended struct{ Err error }
+
+func (e Ended) Error() string { return e.Err.Error() }
 
 // Unwrap returns the listener's error.
-func (e Ended) Unwrap() error { return e.error }
+func (e Ended) Unwrap() error { return e.Err }
 
 // acceptor is the Listener of any net.Listener. A goroutine accepts while clients are wanted.
 type acceptor struct {

@@ -24,6 +24,9 @@ func FromChannel(fd int) Connection {
 	return Connection{FD: t.FD, Other: t}
 }
 
+// Own returns conn, since FromConn itself duplicates a socket.
+func Own(conn net.Conn) net.Conn { return conn }
+
 func takeSocket(conn net.Conn) (Connection, error) {
 	local := conn.LocalAddr()
 	fd, err := duplicate(conn.(syscall.Conn))

@@ -18,6 +18,8 @@ const (
 	writeGrace = 50 * time.Millisecond
 	// abandonAfter ends the wait for a call that Close has failed to interrupt.
 	abandonAfter = time.Second
+	// peerBuffer is what a peer's system takes without its program reading.
+	peerBuffer = 64 << 10
 	// closeNotifySize covers that alert under the AEAD suites, and is less than it and any data.
 	closeNotifySize = 31
 )
@@ -92,6 +94,14 @@ func (c *Conn) Outstanding(stage Stage) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.outstanding(stage)
+}
+
+// MayBeSending reports whether a socket that cannot be asked was given so much that some
+// is likely to be on its way yet.
+func (c *Conn) MayBeSending() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.kind == TCP && (c.layers.raw == nil || !sys.CountsOutput) && c.out.total > peerBuffer
 }
 
 // Err implements [Transport].

@@ -12,7 +12,7 @@ import (
 type layers struct {
 	bottom   net.Conn        // the innermost
 	socket   net.Conn        // the same, if it is one of package net's
-	raw      syscall.RawConn // of that
+	raw      syscall.RawConn // of the innermost, to ask the kernel about it and never to move bytes
 	hasTLS   bool
 	hidesTLS bool // beneath some other wrapper
 	standard bool // all of it is the standard library's
@@ -35,9 +35,11 @@ func layersOf(conn net.Conn) layers {
 	}
 	if isSocket(l.bottom) {
 		l.socket = l.bottom
-		l.raw, _ = l.bottom.(syscall.Conn).SyscallConn() // nil on failure
 	} else if !isMemoryPipe(l.bottom) {
 		l.standard = false
+	}
+	if shown, ok := l.bottom.(syscall.Conn); ok {
+		l.raw, _ = shown.SyscallConn() // nil on failure
 	}
 	return l
 }

@@ -35,9 +35,10 @@ type output struct {
 	running    bool
 	finishing  bool
 	end        endState
-	run        func()    // transfer, bound once so that starting it does not allocate
-	chunk      *chunk    // for the transfer that is starting
-	piece      int       // the writer's own
+	run        func() // transfer, bound once so that starting it does not allocate
+	chunk      *chunk // for the transfer that is starting
+	piece      int    // the writer's own
+	total      int64
 	written    int       // and not yet counted
 	progressAt time.Time // zero until the writer has had a processor
 	err        error
@@ -189,6 +190,7 @@ func (c *Conn) transfer() {
 		n = max(n, 0)
 		k.data = k.data[n:]
 		out.written += n
+		out.total += int64(n)
 		switch {
 		case err != nil:
 			c.failWrite(err)

@@ -5,12 +5,37 @@ package transport
 import (
 	"context"
 	"net"
+	"os"
+	"runtime"
 	"time"
 
 	"github.com/evloop/evloop/internal/oserr"
 )
 
 // With no poller for descriptors, package net's own sockets are served like any other.
+
+// Own returns a duplicate of one of package net's sockets, and closes that. So, as on the
+// native back ends, its first owner may close it again. Anything else is returned as it is.
+func Own(conn net.Conn) net.Conn {
+	if !isSocket(conn) || checkSocket(conn.LocalAddr()) != nil || runtime.GOOS == "windows" { // where a socket has one completion port
+		return conn
+	}
+	file, err := conn.(interface{ File() (*os.File, error) }).File()
+	if err != nil {
+		return conn
+	}
+	defer file.Close() //nolint:errcheck // a duplicate
+	own, err := net.FileConn(file)
+	if err != nil {
+		return conn
+	}
+	if own.RemoteAddr() == nil { // its peer has gone, and with it the address
+		_ = own.Close()
+		return conn
+	}
+	_ = conn.Close() // the socket lives on in own
+	return own
+}
 
 func takeSocket(conn net.Conn) (Connection, error) {
 	if err := conn.SetDeadline(time.Time{}); err != nil { // it is closed
