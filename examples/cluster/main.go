@@ -4,14 +4,17 @@
 //	./cluster -workers 4
 //	curl 127.0.0.1:8080
 //
-// Each connection is a task, and net/http's own reader parses its requests. The workers
-// are the loops of one group or, with -processes, child processes under a supervisor.
-// A worker that dies is replaced. SIGTERM and Ctrl-C let the requests in progress
-// finish. With -processes, SIGHUP restarts the workers one at a time from the program's
-// file as it is then, and no request fails.
+// The workers serve with evhttp. They are the loops of one group or, with -processes, child
+// processes under a supervisor. A worker that dies is replaced. SIGTERM and Ctrl-C let the
+// requests in progress finish. With -cert and -key it serves HTTPS.
+//
+// With -processes, SIGHUP restarts the workers one at a time from the program's file as it
+// is then, and no request fails. They inherit the socket through Listener.File, and a
+// connection that has yet to send anything moves to the new worker in a message.
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -19,10 +22,14 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"syscall"
 	"time"
 )
 
-const maxWorkers = 1024
+const (
+	maxWorkers = 1024
+	sigHUP     = syscall.Signal(1) // not every system names it
+)
 
 type config struct {
 	addr      string
@@ -30,6 +37,7 @@ type config struct {
 	processes bool
 	timeout   time.Duration
 	grace     time.Duration
+	tls       *tls.Config // nil for plain HTTP
 }
 
 func main() {
@@ -41,14 +49,17 @@ func main() {
 	flag.BoolVar(&c.processes, "processes", false, "run each worker in a child process")
 	flag.DurationVar(&c.timeout, "timeout", 5*time.Second, "`time` allowed for sending a request's header, and again for its body")
 	flag.DurationVar(&c.grace, "grace", 10*time.Second, "`time` a stopping worker has to finish its requests")
+	cert := flag.String("cert", "", "PEM `file` with a certificate, to serve HTTPS")
+	key := flag.String("key", "", "PEM `file` with its private key")
 	flag.Parse()
-	if err := c.check(flag.Args()); err != nil {
+	var err error
+	c.tls, err = loadTLS(*cert, *key)
+	if err := errors.Join(c.check(flag.Args()), err); err != nil {
 		log.Print(err)
 		flag.Usage()
 		os.Exit(2)
 	}
 
-	var err error
 	switch id := os.Getenv(workerVar); {
 	case !c.processes:
 		err = runGroup(c)
@@ -79,4 +90,14 @@ func (c config) check(args []string) error {
 		return errors.New("-grace must be from 0 to 1h")
 	}
 	return nil
+}
+
+func loadTLS(cert, key string) (config *tls.Config, err error) {
+	if cert != "" || key != "" {
+		config = &tls.Config{Certificates: make([]tls.Certificate, 1)}
+		if config.Certificates[0], err = tls.LoadX509KeyPair(cert, key); err != nil {
+			return nil, fmt.Errorf("-cert and -key must name a certificate and its key: %w", err)
+		}
+	}
+	return config, nil
 }

@@ -1,7 +1,11 @@
+//go:build unix
+
 package main
 
 import (
 	"bufio"
+	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +20,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/evloop/evloop/examples/internal/exampletest"
+	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 const (
@@ -47,7 +53,8 @@ type cluster struct {
 	*exec.Cmd
 	t      *testing.T
 	addr   string
-	broken string // while this file exists, new processes exit at once
+	tls    *tls.Config // the clients', or nil
+	broken string      // while this file exists, new processes exit at once
 	output *bufio.Scanner
 }
 
@@ -68,6 +75,33 @@ func start(t *testing.T, args ...string) *cluster {
 	t.Cleanup(func() { _, _, _ = c.Process.Kill(), c.Wait(), r.Close() })
 	c.addr = c.await("listening on ")
 	return c
+}
+
+// eachScheme runs test with a start that serves HTTP, and with one that serves HTTPS.
+func eachScheme(t *testing.T, test func(t *testing.T, start func(args ...string) *cluster)) {
+	t.Run("http", func(t *testing.T) {
+		t.Parallel()
+		test(t, func(args ...string) *cluster { return start(t, args...) })
+	})
+	t.Run("https", func(t *testing.T) {
+		t.Parallel()
+		id, file := testcert.New("cluster"), filepath.Join(t.TempDir(), "both.pem")
+		must(t, os.WriteFile(file, append(id.CertPEM, id.KeyPEM...), 0o600))
+		test(t, func(args ...string) *cluster {
+			c := start(t, append(args, "-cert", file, "-key", file)...)
+			c.tls = &tls.Config{RootCAs: id.Pool, ServerName: "localhost"}
+			return c
+		})
+	})
+}
+
+// connect leaves a handshake to the first request.
+func (c *cluster) connect() (net.Conn, error) {
+	conn, err := net.Dial("tcp", c.addr)
+	if err != nil || c.tls == nil {
+		return conn, err
+	}
+	return tls.Client(conn, c.tls), nil
 }
 
 // await returns the rest of the next line of output that contains text.
@@ -98,7 +132,7 @@ type client struct {
 }
 
 func (c *cluster) dial(t *testing.T) *client {
-	conn, err := net.Dial("tcp", c.addr)
+	conn, err := c.connect()
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
@@ -169,7 +203,7 @@ func (c *cluster) meet(n int) map[int]worker {
 func (c *cluster) load() (stop func()) {
 	stopped := make(chan struct{})
 	session := func() error {
-		conn, err := net.Dial("tcp", c.addr)
+		conn, err := c.connect()
 		if err != nil {
 			return err
 		}
@@ -235,20 +269,70 @@ func TestWorkersShareThePortAndDrainOnSIGTERM(t *testing.T) {
 	}
 }
 
-func TestSIGHUPRestartsWorkersInTurnAndFailsNoRequest(t *testing.T) {
-	c := start(t, "-workers=2", "-processes")
-	before := c.meet(2)
-	stop := c.load()
-	defer stop()
-	must(t, c.Process.Signal(syscall.SIGHUP))
+func TestAGroupServesTLSToo(t *testing.T) {
+	eachScheme(t, func(_ *testing.T, start func(...string) *cluster) { start("-workers=2").meet(2) })
+}
+
+// restart returns once both workers have been replaced, in turn.
+func (c *cluster) restart() {
+	c.t.Helper()
+	must(c.t, c.Process.Signal(syscall.SIGHUP))
 	for _, event := range []string{"1 is ready", "1 retired", "2 is ready", "2 retired"} {
 		if line := c.await("worker "); !strings.HasPrefix(line, event) {
-			t.Errorf("got %q, want %q", line, event)
+			c.t.Errorf("got %q, want %q", line, event)
 		}
 	}
-	if after := c.meet(2); after[1] == before[1] || after[2] == before[2] {
-		t.Errorf("the workers were %v and are %v", before, after)
-	}
+}
+
+func TestSIGHUPRestartsWorkersInTurnAndFailsNoRequest(t *testing.T) {
+	eachScheme(t, func(t *testing.T, start func(...string) *cluster) {
+		c := start("-workers=2", "-processes")
+		before := c.meet(2)
+		stop := c.load()
+		defer stop()
+		c.restart()
+		if after := c.meet(2); after[1] == before[1] || after[2] == before[2] {
+			t.Errorf("the workers were %v and are %v", before, after)
+		}
+	})
+}
+
+func TestSilentClientsMoveToTheNewWorkers(t *testing.T) {
+	testos.NeedNative(t, "passing a socket")
+	eachScheme(t, func(t *testing.T, start func(...string) *cluster) {
+		c := start("-workers=2", "-processes", "-timeout=1m")
+		silent := []*client{c.dial(t), c.dial(t), c.dial(t), c.dial(t)}
+		before := c.meet(2) // so those have been accepted
+		c.restart()
+		for _, client := range silent {
+			if a := client.send(get).answer(); a.last || a.worker == before[a.id] {
+				t.Errorf("got %+v, and the workers were %v", a, before)
+			}
+		}
+	})
+}
+
+func TestRestartsUnderWrkLoseNoRequest(t *testing.T) {
+	eachScheme(t, func(t *testing.T, start func(...string) *cluster) {
+		c, scheme := start("-workers=2", "-processes"), "http"
+		if c.tls != nil {
+			scheme = "https"
+		}
+		var report bytes.Buffer
+		wrk := exampletest.Tool(t, "wrk", "-t1", "-c16", "-d30s", "--timeout=30s", scheme+"://"+c.addr)
+		wrk.Stdout, wrk.Stderr = &report, &report
+		must(t, wrk.Start())
+		for range 3 {
+			time.Sleep(100 * time.Millisecond) // of load, which wrk does not announce
+			c.restart()
+		}
+		must(t, errors.Join(wrk.Process.Signal(os.Interrupt), wrk.Wait()))
+		text := report.String()
+		if !strings.Contains(text, " requests in") || strings.Contains(text, " 0 requests") ||
+			strings.Contains(text, "Socket errors") || strings.Contains(text, "Non-2xx") {
+			t.Error(text)
+		}
+	})
 }
 
 func TestDeadWorkerIsReplacedAndBrokenProgramReplacesNone(t *testing.T) {
@@ -276,24 +360,13 @@ func TestWorkersEndWithAKilledSupervisor(t *testing.T) {
 	c.awaitEnd()
 }
 
-func TestStartingAChildLeavesTheSocketNonBlocking(t *testing.T) {
-	socket, _, err := listen("127.0.0.1:0")
-	must(t, err)
-	defer socket.Close()
-	child := exec.Command("true")
-	child.ExtraFiles = []*os.File{socket}
-	must(t, child.Run())
-	if flags, err := unix.FcntlInt(socket.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK == 0 {
-		t.Errorf("the flags are %#x, %v", flags, err)
-	}
-}
-
 func TestBadFlagsAreNamed(t *testing.T) {
 	taken := start(t).addr
 	for args, want := range map[string]string{
 		"-workers=0":                "-workers must",
 		"-addr=8080":                "-addr must",
 		"-timeout=0":                "-timeout must",
+		"-cert=none":                "-cert and -key must",
 		"-grace=-1s":                "-grace must",
 		"-processes 4":              `argument "4"`,
 		"-addr=" + taken:            "in use",

@@ -1,76 +1,74 @@
 package main
 
 import (
-	"bufio"
-	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/evhttp"
 )
 
 const (
 	idleTimeout = time.Minute // between the requests of a connection
-
-	// lastCall is how long an idle connection stays open once draining begins. Closing it
-	// at once would fail a request that is already on its way.
-	lastCall = time.Second
+	maxHeader   = 16 << 10
+	maxBody     = 1 << 20
 )
 
-// server is one worker. Its tasks take turns on one loop, so it needs no lock.
-type server struct {
-	config
-	loop     *evloop.Loop
-	conns    map[*conn]struct{}
-	draining bool
-	greeting string
-
-	cached   []byte // the start of the greeting's header
-	cachedAt int64  // the second in its Date
+// greeter answers every request with the name of its worker.
+type greeter struct {
+	greeting    []byte
+	contentType []string
+	timeout     time.Duration
 }
 
-func newServer(loop *evloop.Loop, id string, c config) *server {
-	s := &server{config: c, loop: loop, conns: make(map[*conn]struct{})}
-	s.greeting = fmt.Sprintf("Hello from worker %s, pid %d\n", id, os.Getpid())
-	loop.OnShutdown(s.drain)
-	return s
-}
-
-func (s *server) accept(stream *evloop.Stream) {
-	stream.SetIdleTimeout(idleTimeout + s.timeout) // for a client that stops reading
-	c := &conn{server: s, socket: stream.Conn()}
-	c.in = bufio.NewReader(c)
-	s.loop.Async(context.Background(), func(*evloop.Task) error {
-		s.conns[c] = struct{}{}
-		defer delete(s.conns, c)
-		defer c.socket.Close()
-		c.serve()
-		return nil
-	}, nil)
-}
-
-// drain makes each connection's next reply its last.
-func (s *server) drain() {
-	s.draining = true
-	for c := range s.conns {
-		if c.idle {
-			c.setDeadline()
-		}
+// newServer returns one worker. The loop's shutdown drains it.
+func newServer(loop *evloop.Loop, id string, c config) *evhttp.Server {
+	g := &greeter{
+		greeting:    fmt.Appendf(nil, "Hello from worker %s, pid %d\n", id, os.Getpid()),
+		contentType: []string{"text/plain; charset=utf-8"},
+		timeout:     c.timeout,
 	}
+	return evhttp.NewServer(loop, g, &evhttp.Options{
+		OnLoop:            true, // the handler never blocks, and a worker should use one core
+		ReadHeaderTimeout: c.timeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeader,
+	})
 }
 
-// greetingHeader is header for the greeting, formatted once a second.
-func (s *server) greetingHeader() []byte {
-	if now := s.loop.Now(); now.Unix() != s.cachedAt {
-		s.cached, s.cachedAt = header(http.StatusOK, s.greeting, now), now.Unix()
+func (g *greeter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if status := g.admit(w, r); status != http.StatusOK {
+		w.Header().Set("Connection", "close")
+		http.Error(w, http.StatusText(status), status)
+		return
 	}
-	return s.cached
+	w.Header()["Content-Type"] = g.contentType
+	_, _ = w.Write(g.greeting) // it fails only if the client has left
 }
 
-// header returns a reply's status line and fields, all but Connection.
-func header(status int, body string, now time.Time) []byte {
-	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nDate: %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n",
-		status, http.StatusText(status), now.UTC().Format(http.TimeFormat), len(body))
+// admit discards the request's body, and returns the reply's status.
+func (g *greeter) admit(w http.ResponseWriter, r *http.Request) (status int) {
+	switch {
+	case r.Method == http.MethodConnect: // success would promise a tunnel
+		return http.StatusNotImplemented
+	case r.ContentLength > maxBody:
+		return http.StatusRequestEntityTooLarge
+	case r.ContentLength == 0:
+		return http.StatusOK
+	}
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(g.timeout)) // evhttp always supports it
+	size, err := io.Copy(io.Discard, io.LimitReader(r.Body, maxBody+1))
+	switch {
+	case size > maxBody:
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return http.StatusRequestTimeout
+	case err != nil:
+		return http.StatusBadRequest
+	}
+	return http.StatusOK
 }

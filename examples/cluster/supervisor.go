@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/evloop/evloop"
 )
 
@@ -57,14 +55,14 @@ func runSupervisor(c config) (err error) {
 	if s.program, err = os.Executable(); err != nil {
 		return err
 	}
-	if s.socket, s.bound, err = listen(c.addr); err != nil {
-		return err
-	}
 	if s.loop, err = evloop.New(nil); err != nil {
 		return err
 	}
 	defer s.loop.Close()
-	if _, err := s.loop.Notify(s.signalled, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP); err != nil {
+	if err := s.listen(); err != nil {
+		return err
+	}
+	if _, err := s.loop.Notify(s.signalled, os.Interrupt, syscall.SIGTERM, sigHUP); err != nil {
 		return err
 	}
 	for i := range c.workers {
@@ -75,32 +73,20 @@ func runSupervisor(c config) (err error) {
 	return cmp.Or(s.err, err)
 }
 
-// listen returns a listening socket as a file to pass to children.
-//
-// TCPListener.File will not do. Starting a child would put that file in blocking mode,
-// which all its duplicates share, and the running workers would hang in accept.
-// A file that os.NewFile finds non-blocking stays so.
-func listen(address string) (*os.File, net.Addr, error) {
-	ln, err := net.Listen("tcp", address)
+// listen opens the socket, and keeps only a file of it to pass to the children.
+func (s *supervisor) listen() error {
+	ln, err := s.loop.Listen("tcp", s.addr, (*evloop.Stream).Abort) // it closes before the loop runs
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	defer ln.Close()
-	raw, err := ln.(*net.TCPListener).SyscallConn()
-	if err != nil {
-		return nil, nil, err
-	}
-	var dup int
-	var dupErr error
-	err = raw.Control(func(fd uintptr) { dup, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err := errors.Join(err, dupErr); err != nil {
-		return nil, nil, err
-	}
-	return os.NewFile(uintptr(dup), "listening socket"), ln.Addr(), nil
+	s.bound = ln.Addr()
+	s.socket, err = ln.File()
+	return err
 }
 
 func (s *supervisor) signalled(sig os.Signal) {
-	if sig != syscall.SIGHUP {
+	if sig != sigHUP {
 		s.stop()
 		return
 	}
@@ -123,9 +109,11 @@ func (s *supervisor) start(w *slot) {
 	}
 	w.starting = child
 	deadline := s.killAfter(startTimeout, child)
-	child.IPC.OnMessage(func(json.RawMessage) {
+	child.IPC.OnMessage(func(message json.RawMessage) {
 		deadline.Stop()
-		if child == w.starting && !s.stopping {
+		if client, err := child.IPC.TakeStream(); err == nil {
+			s.passOn(client, w)
+		} else if is(message, readyMessage) && child == w.starting && !s.stopping {
 			s.ready(w)
 		}
 	})
@@ -141,7 +129,7 @@ func (s *supervisor) ready(w *slot) {
 	log.Printf("worker %d is ready, pid %d", w.id, w.starting.Pid())
 	if old := w.serving; old != nil {
 		w.leaving = old
-		_ = old.Kill(syscall.SIGTERM) // it may have exited
+		_ = old.IPC.Send(retireMessage) // it may have exited
 		s.killAfter(s.grace+exitTimeout, old)
 	}
 	w.starting, w.serving = nil, w.starting
@@ -150,6 +138,15 @@ func (s *supervisor) ready(w *slot) {
 		fmt.Println("listening on", s.bound)
 	}
 	s.restartNext()
+}
+
+// passOn gives a retiring child's client to its successor.
+func (s *supervisor) passOn(client *evloop.Stream, w *slot) {
+	if w.serving == nil {
+		client.Abort()
+		return
+	}
+	w.serving.IPC.SendStream(context.Background(), clientMessage, client, nil)
 }
 
 func (s *supervisor) exited(w *slot, child *evloop.Process) {
