@@ -66,6 +66,7 @@ type Server struct {
 	conns    int
 	reuse    int           // requests that followed others on their connections, halved each second of work
 	lastCall time.Duration // when a shutdown last saw a request
+	patience time.Duration // see SetShutdownWait
 	idle     waitQueue
 	heading  waitQueue // new connections, and those with a part of a header
 	silent   waitQueue // new connections during a shutdown
@@ -145,6 +146,12 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	}
 }
 
+// SetShutdownWait makes a later shutdown wait at least d, and at most a third of its grace
+// period, for a silent HTTP/1 connection's next request. That is for a restart, in which a
+// successor is serving already, so that being slow costs less than failing a slow client.
+// Call it on the loop.
+func (srv *Server) SetShutdownWait(d time.Duration) { srv.patience = d }
+
 func (o *Options) withDefaults() (opts Options) {
 	if o != nil {
 		opts = *o
@@ -221,13 +228,13 @@ func (srv *Server) beginDrain() {
 	if srv.reuse >= busyReuse {
 		afterReply, afterAccept = quietUnderLoad, quietUnderLoad
 	}
-	srv.silent.timeout = min(afterAccept, srv.loop.Grace()/3)
+	srv.silent.timeout = min(max(afterAccept, srv.patience), srv.loop.Grace()/3)
 	for c := range srv.heading.all() {
 		if c.scanned == 0 {
 			srv.silent.push(c, c.since)
 		}
 	}
-	srv.idle.shorten(min(afterReply, srv.loop.Grace()/3))
+	srv.idle.shorten(min(max(afterReply, srv.patience), srv.loop.Grace()/3))
 }
 
 // forget is called once for each connection, when it has closed or been taken over.

@@ -142,6 +142,7 @@ func (w *child) retire() {
 			}
 		})
 	}
+	w.server.SetShutdownWait(w.grace) // there is no hurry, and a busy client can be seconds late
 	w.loop.Shutdown(w.grace)
 }
 

@@ -312,9 +312,22 @@ func TestSilentClientsMoveToTheNewWorkers(t *testing.T) {
 	})
 }
 
+func TestRetiringWorkerWaitsForALateRequest(t *testing.T) {
+	t.Parallel()
+	c := start(t, "-workers=1", "-processes", "-grace=1m")
+	client := c.dial(t)
+	client.send(get).answer()
+	must(t, c.Process.Signal(syscall.SIGHUP))
+	c.await("is ready")
+	time.Sleep(lastCall * 3 / 2)
+	if a := client.send(get).answer(); !a.last {
+		t.Errorf("got %+v", a)
+	}
+}
+
 func TestRestartsUnderWrkLoseNoRequest(t *testing.T) {
 	eachScheme(t, func(t *testing.T, start func(...string) *cluster) {
-		c, scheme := start("-workers=2", "-processes"), "http"
+		c, scheme := start("-workers=2", "-processes", "-grace=30s"), "http"
 		if c.tls != nil {
 			scheme = "https"
 		}
@@ -323,7 +336,7 @@ func TestRestartsUnderWrkLoseNoRequest(t *testing.T) {
 		wrk.Stdout, wrk.Stderr = &report, &report
 		must(t, wrk.Start())
 		for range 3 {
-			time.Sleep(100 * time.Millisecond) // of load, which wrk does not announce
+			time.Sleep(200 * time.Millisecond) // of load, which wrk does not announce
 			c.restart()
 		}
 		must(t, errors.Join(wrk.Process.Signal(os.Interrupt), wrk.Wait()))

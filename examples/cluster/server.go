@@ -14,6 +14,7 @@ import (
 
 const (
 	idleTimeout = time.Minute // between the requests of a connection
+	lastCall    = time.Second // for an idle connection of a stopping worker
 	maxHeader   = 16 << 10
 	maxBody     = 1 << 20
 )
@@ -32,12 +33,14 @@ func newServer(loop *evloop.Loop, id string, c config) *evhttp.Server {
 		contentType: []string{"text/plain; charset=utf-8"},
 		timeout:     c.timeout,
 	}
-	return evhttp.NewServer(loop, g, &evhttp.Options{
+	server := evhttp.NewServer(loop, g, &evhttp.Options{
 		OnLoop:            true, // the handler never blocks, and a worker should use one core
 		ReadHeaderTimeout: c.timeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,
 	})
+	server.SetShutdownWait(lastCall)
+	return server
 }
 
 func (g *greeter) ServeHTTP(w http.ResponseWriter, r *http.Request) {

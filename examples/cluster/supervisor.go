@@ -152,7 +152,7 @@ func (s *supervisor) passOn(client *evloop.Stream, w *slot) {
 func (s *supervisor) exited(w *slot, child *evloop.Process) {
 	switch {
 	case s.stopping:
-		if !child.State().Success() {
+		if !child.State().Success() && child != w.starting {
 			log.Printf("worker %d did not drain, pid %d: %v", w.id, child.Pid(), child.State())
 		}
 	case child == w.starting:
