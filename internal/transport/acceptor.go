@@ -27,9 +27,19 @@ func (e Ended) Error() string { return e.Err.Error() }
 // Unwrap returns the listener's error.
 func (e Ended) Unwrap() error { return e.Err }
 
+// An acceptGuard accepts in a listener's place.
+type acceptGuard interface {
+	Accept() (net.Conn, error)
+	// Interrupt ends the Accept in progress, and every later one.
+	Interrupt()
+	// Release follows the last Accept.
+	Release()
+}
+
 // acceptor is the Listener of any net.Listener. A goroutine accepts while clients are wanted.
 type acceptor struct {
 	socket    net.Listener
+	guard     acceptGuard // may be nil
 	addr      net.Addr
 	path      *socketPath   // nil unless socket is package net's own Unix listener
 	shut      chan struct{} // nil until closing begins, and closed when socket is and Accept has returned
@@ -135,6 +145,10 @@ func (a *acceptor) closeSocket() bool {
 	}
 	go func() {
 		defer close(a.shut)
+		if a.guard != nil {
+			a.guard.Interrupt()
+			defer a.guard.Release()
+		}
 		if a.path != nil {
 			a.path.remove()
 		} else {
@@ -167,9 +181,13 @@ func (a *acceptor) announce() {
 }
 
 func (a *acceptor) acceptAll() {
+	accept := a.socket.Accept
+	if a.guard != nil {
+		accept = a.guard.Accept
+	}
 	for more := true; more; {
 		var c Connection
-		conn, err := a.socket.Accept()
+		conn, err := accept()
 		if err == nil {
 			c = fromAccepted(conn)
 		}

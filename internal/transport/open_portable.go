@@ -48,7 +48,9 @@ func takeListener(socket net.Listener) (Listener, error) {
 	if err := socket.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Time{}); err != nil { // it is closed
 		return nil, err
 	}
-	return newAcceptor(socket), nil
+	a := newAcceptor(socket)
+	a.guard = guardAccept(socket)
+	return a, nil
 }
 
 func listen(network, address string) (Listener, error) {
