@@ -174,7 +174,7 @@ func TestDeadlockWithASuspendedTaskLogsBothStacks(t *testing.T) {
 
 	wantMention(t, await(t, ofTask), "deadlock", "taskAtGate", "sleepInside")
 	wantMention(t, await(t, ofCallback), "deadlock", "callbackAtGate", "sleepInside")
-	must(t, stderr.SetReadDeadline(time.Now().Add(patience)))
+	defer time.AfterFunc(patience, func() { captured.Close() }).Stop() // on Windows a pipe has no deadlines
 	line, err := bufio.NewReader(stderr).ReadString('\n')
 	must(t, err)
 	wantMention(t, line, "deadlock", "taskAtGate", "sleepInside")
