@@ -60,6 +60,8 @@ func TestEvictionSparesTheNewcomer(t *testing.T) {
 		inCallback(t, l, func() { put(t, last, noise()[:reply]) })
 	}
 	beside(t, l, receives(lastPeer, noise()[:reply]))
+	tickUntil(t, l, func() bool { return l.Stats().Handles["stream"] <= 3 }) // a goroutine may have a write to end first
+	settle(t, l)
 	evicted := 0
 	for _, r := range reports {
 		if r.closed {

@@ -3,8 +3,6 @@
 package coroutine
 
 import (
-	"iter"
-
 	"github.com/evloop/evloop/internal/goid"
 	"github.com/evloop/evloop/internal/inspect"
 )
@@ -28,7 +26,7 @@ type Body interface{ Run() }
 func newCoroutine(body Body) *Coroutine {
 	c := &Coroutine{body: body}
 	c.next = func() (struct{}, bool) { // Get's caller may be locked, but Resume's is not
-		c.next, c.stop = iter.Pull(c.serve)
+		c.next, c.stop = pull(c.serve)
 		return c.next()
 	}
 	return c

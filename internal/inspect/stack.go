@@ -20,11 +20,7 @@ func CurrentGoroutine() Goroutine {
 
 // LockedToThread reports whether the caller's goroutine is locked to its thread. It
 // takes microseconds.
-//
-// WebAssembly counts the locks without showing them, so there it must assume one.
-func LockedToThread() bool {
-	return runtime.GOARCH == "wasm" || bytes.Contains(header(), []byte("locked to thread"))
-}
+func LockedToThread() bool { return bytes.Contains(header(), []byte("locked to thread")) }
 
 // header returns the first line of the caller's stack trace.
 func header() []byte {
