@@ -67,6 +67,7 @@ func TestNegativePoolOptionsAreLoggedAndMeanTheDefaults(t *testing.T) {
 }
 
 func TestComputeLeavesTheLoopAProcessor(t *testing.T) {
+	testos.SkipIf(t, testos.Wasm, "WebAssembly has one processor")
 	for processors, slots := range map[int]int{1: 1, 3: 2, 8: 4} {
 		useProcessors(t, processors)
 		wantSlots(t, newLoopWithSlots(t, 4), evloop.Compute[int], slots)
