@@ -146,9 +146,9 @@ func scripted(w http.ResponseWriter, r *http.Request) {
 		case 6, 7:
 			text := strings.Repeat(pick(g, "<html>", "plain", "\x89PNG\r\n\x1a\n"), 20000)[:pick(g, 0, 5, 600, 2048, 2049, 3000, 70000)]
 			if g.oneIn(2) {
-				w.Write([]byte(text))
+				_, _ = w.Write([]byte(text))
 			} else {
-				io.WriteString(w, text)
+				_, _ = io.WriteString(w, text)
 			}
 		case 8:
 			w.(http.Flusher).Flush()
@@ -173,7 +173,7 @@ func scripted(w http.ResponseWriter, r *http.Request) {
 			}
 		case 13:
 			if w.Header()["Content-Length"] == nil && g.oneIn(2) { // net/http lets ReadFrom overrun a length
-				io.Copy(w, io.LimitReader(strings.NewReader(strings.Repeat("copy", 200)), pick[int64](g, 100, 700)))
+				_, _ = io.Copy(w, io.LimitReader(strings.NewReader(strings.Repeat("copy", 200)), pick[int64](g, 100, 700)))
 				return
 			}
 		case 14:

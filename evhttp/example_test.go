@@ -45,7 +45,7 @@ func ExampleServer() {
 			log.Fatal(err)
 		}
 		defer reply.Body.Close()
-		io.Copy(os.Stdout, reply.Body)
+		_, _ = io.Copy(os.Stdout, reply.Body)
 	}()
 	if err := loop.Run(context.Background()); err != nil {
 		log.Print(err)
@@ -85,9 +85,9 @@ func ExampleTaskOf() {
 func ExampleTakeStream() {
 	http.HandleFunc("/echo", func(w http.ResponseWriter, _ *http.Request) {
 		err := evhttp.TakeStream(w, func(s *evloop.Stream) {
-			io.WriteString(s, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+			_, _ = io.WriteString(s, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
 			s.OnData(func(p []byte) int {
-				s.Write(p)
+				_, _ = s.Write(p)
 				return len(p)
 			})
 		})

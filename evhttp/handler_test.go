@@ -56,7 +56,7 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	}
 	for p := make([]byte, 100_000); ; {
 		n, err := r.Body.Read(p)
-		w.Write(p[:n])
+		_, _ = w.Write(p[:n])
 		w.(http.Flusher).Flush()
 		if err != nil {
 			return
@@ -89,7 +89,7 @@ func TestContinueIsSentWhenTheBodyIsRead(t *testing.T) {
 			defer r.Body.Close()
 			if r.URL.Path == "/read" {
 				text, _ := io.ReadAll(r.Body)
-				w.Write(text)
+				_, _ = w.Write(text)
 			}
 		})
 		c := s.dial().send(post("/read", "Expect: 100-continue", "Content-Length: 2"))
@@ -207,7 +207,7 @@ func TestPanicCostsOneConnection(t *testing.T) {
 func TestMistakesAreReported(t *testing.T) {
 	s := serve(t, evhttp.Options{}, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "2")
-		io.WriteString(w, "ok")
+		_, _ = io.WriteString(w, "ok")
 		w.WriteHeader(500)
 		_, err := io.WriteString(w, "!")
 		wantError(t, err, http.ErrContentLength)
@@ -285,7 +285,7 @@ func TestStandardHandlers(t *testing.T) {
 	mux.Handle("/slow", http.TimeoutHandler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		<-t.Context().Done()
 	}), time.Millisecond, "too slow"))
-	mux.HandleFunc("GET /users/{name}", func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.PathValue("name")) })
+	mux.HandleFunc("GET /users/{name}", func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.PathValue("name")) })
 	base, c := "http://"+serve(t, evhttp.Options{}, mux.ServeHTTP).addr, newHTTPClient(t)
 	for _, test := range []struct{ method, path, body, want string }{
 		{"GET", "/files/big", "", string(content)},
@@ -312,7 +312,7 @@ func TestUploadedFilesAreRemoved(t *testing.T) {
 	parts := multipart.NewWriter(&form)
 	part, err := parts.CreateFormFile("f", "name")
 	must(t, err)
-	io.WriteString(part, "content")
+	_, _ = io.WriteString(part, "content")
 	must(t, parts.Close())
 	s.dial().send(post("/", "Content-Type: "+parts.FormDataContentType(), fmt.Sprint("Content-Length: ", form.Len()))+form.String()).want(200, "")
 	_, err = os.Stat(receive(t, names))

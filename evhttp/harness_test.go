@@ -229,4 +229,4 @@ func block(r *http.Request, ch <-chan struct{}) {
 	})
 }
 
-func sayPath(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.URL.Path) }
+func sayPath(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.URL.Path) }

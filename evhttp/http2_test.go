@@ -129,7 +129,7 @@ func TestShutdownHoldsForHTTP2(t *testing.T) {
 			s, c := serveHTTP2(t, opts, func(w http.ResponseWriter, r *http.Request) {
 				w.(http.Flusher).Flush()
 				block(r, release)
-				io.WriteString(w, "whole")
+				_, _ = io.WriteString(w, "whole")
 			})
 			s.onLoop(func() {
 				if grace > 0 {

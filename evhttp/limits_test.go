@@ -60,7 +60,9 @@ func TestPartlySkippedBodyIsNotHandedOut(t *testing.T) {
 			fmt.Fprint(w, errors.Is(err, http.ErrBodyReadAfterClose))
 		})
 		c := s.dial()
-		go io.WriteString(c, post("/", "Transfer-Encoding: chunked")+"50000\r\n"+strings.Repeat("x", 0x50000)+"\r\n0\r\n\r\n")
+		go func() {
+			fmt.Fprint(c, post("/", "Transfer-Encoding: chunked"), "50000\r\n", strings.Repeat("x", 0x50000), "\r\n0\r\n\r\n")
+		}()
 		c.want(200, "true")
 		c.wantEOF()
 	})
@@ -123,7 +125,7 @@ func TestEndlessPipelineIsHeldBackAndLosesNothing(t *testing.T) {
 	testos.NeedSockets(t)
 	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
 		text := strings.Repeat("r", 3000)
-		s := serve(t, opts, func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, text) })
+		s := serve(t, opts, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) })
 		c := s.dial()
 		count := flood(c, get("/"+strings.Repeat("p", 2000)))
 		if backlog := s.loop.Stats().Buffered; backlog > 1<<20 {
@@ -239,10 +241,13 @@ func TestIdleAndSlowConnectionsAreSmall(t *testing.T) {
 
 func TestFullQueueOfPostsLosesNoReply(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
-		s := serveWith(t, evloop.Options{MaxPosts: 1}, opts, nil, sayPath)
-		var refill func()
-		refill = func() { _ = s.loop.Post(refill) }
-		s.onLoop(refill)
+		var loop atomic.Pointer[evloop.Loop]
+		s := serveWith(t, evloop.Options{MaxPosts: 1}, opts, nil, func(w http.ResponseWriter, r *http.Request) {
+			for loop.Load().Post(func() {}) == nil {
+			}
+			sayPath(w, r)
+		})
+		loop.Store(s.loop)
 		c := s.dial()
 		for range 20 {
 			c.send(get("/a")).want(200, "/a")

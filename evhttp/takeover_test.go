@@ -19,11 +19,11 @@ func (w wrapper) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func echoStream(s *evloop.Stream) {
 	s.OnData(func(p []byte) int {
-		s.Write(p)
+		_, _ = s.Write(p)
 		return len(p)
 	})
 	s.OnEnd(func([]byte) {
-		io.WriteString(s, "end")
+		_, _ = io.WriteString(s, "end")
 		s.Close()
 	})
 }
@@ -55,8 +55,8 @@ var takers = map[string]func(http.ResponseWriter, *http.Request) error{
 
 func echoConn(c net.Conn, in io.Reader) {
 	defer c.Close()
-	io.Copy(c, in)
-	io.WriteString(c, "end")
+	_, _ = io.Copy(c, in)
+	_, _ = io.WriteString(c, "end")
 	_ = c.(interface{ CloseWrite() error }).CloseWrite()
 }
 

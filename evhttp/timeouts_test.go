@@ -84,7 +84,7 @@ func TestHeaderAndIdleTimeouts(t *testing.T) {
 func TestSlowBodiesAndHandlersHaveNoTimeout(t *testing.T) {
 	inBubble(t, func(w http.ResponseWriter, r *http.Request) {
 		text, _ := io.ReadAll(r.Body)
-		w.Write(text)
+		_, _ = w.Write(text)
 	}, func(_ *testing.T, _ *evloop.Loop, dial func() *client) {
 		c := dial().send(post("/", "Content-Length: 2") + "h")
 		time.Sleep(time.Hour)
