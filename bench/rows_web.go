@@ -11,7 +11,7 @@ var webRows = []row{
 	webRow("pipelined", "a small reply, 16 pipelined", "depth=16", webServers, beat(7, "stdlib"), beat(3, "bun")),
 	webRow("browser", "a small reply to a browser's headers", "browser=1", withStdlib, beat(1.5, "stdlib")),
 	webRow("json", "a 4 KiB JSON POST", "route=json", withStdlib, beat(1.5, "stdlib")),
-	webRow("tls", "a small reply over TLS", "tls=1", withStdlib, beat(1.5, "stdlib")),
+	webRow("tls", "a small reply over TLS, 32 connections", "tls=1 conns=32", withStdlib, beat(1.5, "stdlib")),
 	webRow("sleep", "a handler that sleeps 1 ms", "route=sleep", withStdlib, beat(1.5, "stdlib")),
 	webRow("large", "a 1 MiB reply", "route=large", withStdlib, beat(1, "stdlib")),
 	{

@@ -11,22 +11,27 @@ import (
 // A conn is all that the server keeps for a connection between requests. A header that is
 // still arriving stays in the stream, so a slow client has no session and no goroutine.
 type conn struct {
-	srv    *Server
+	*endpoint
 	stream *evloop.Stream
-	local  net.Addr
 	remote string
-	tls    *tls.ConnectionState
 
 	// The rest is the loop's alone.
 	session    *session // nil between requests
 	prev, next *conn    // in a waitQueue
 	since      time.Duration
-	scanned    int // how much of the next header has been seen, and found incomplete
+	scanned    int32 // how much of the next header has been seen, and found incomplete
 	closed     bool
 
 	// A session has these while it is running.
 	last lastRequest
 	late uint16 // replies during a shutdown
+}
+
+// An endpoint is the server's end of a connection. Those without TLS can share theirs.
+type endpoint struct {
+	srv   *Server
+	local net.Addr
+	tls   *tls.ConnectionState
 }
 
 func (c *conn) onData(p []byte) int {
@@ -38,7 +43,7 @@ func (c *conn) onData(p []byte) int {
 	if !begun {
 		return 0
 	}
-	n, checked := findHead(input, c.scanned)
+	n, checked := findHead(input, int(c.scanned))
 	if n == 0 && len(input) <= c.srv.maxHead() && !isMalformed(input, checked) {
 		c.awaitHead(len(input))
 		return 0
@@ -72,7 +77,7 @@ func (c *conn) awaitHead(scanned int) {
 	if c.scanned == 0 && (c.last != noRequest || c.srv.draining.Load()) {
 		c.srv.heading.push(c, c.srv.elapsed())
 	}
-	c.scanned = scanned
+	c.scanned = int32(scanned)
 }
 
 // startSession serves input, which begins with a header of n bytes, or with a bad one if n is 0.

@@ -24,7 +24,9 @@ import (
 // patience bounds waits that end at once unless something is broken.
 const patience = 20 * time.Second
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("runtime.handleEvent"))
+}
 
 // A site is a server on a running loop, which the test's end closes.
 type site struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,7 @@ type Server struct {
 	drain    chan struct{} // closed when a shutdown begins
 
 	// The rest is the loop's alone, up to mu.
+	plain    *endpoint // of the latest connection without TLS
 	conns    int
 	reuse    int           // requests that followed others on their connections, halved each second of work
 	lastCall time.Duration // when a shutdown last saw a request
@@ -123,16 +125,13 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	if s.Loop() != srv.loop {
 		panic("evhttp: Accept of another loop's stream; make a server for each loop")
 	}
-	c := &conn{srv: srv, stream: s, local: s.LocalAddr()}
+	c := &conn{endpoint: srv.endpointOf(s), stream: s}
 	if addr := s.RemoteAddr(); addr != nil {
 		c.remote = addr.String()
 	}
-	if state, ok := s.ConnectionState(); ok {
-		c.tls = new(state)
-		if state.NegotiatedProtocol == "h2" {
-			srv.acceptHTTP2(s, c.tls)
-			return
-		}
+	if c.tls != nil && c.tls.NegotiatedProtocol == "h2" {
+		srv.acceptHTTP2(s, c.tls)
+		return
 	}
 	srv.conns++
 	s.SetThrottle(false) // a handler may read while it waits to write, so sessions apply their own limits
@@ -161,7 +160,7 @@ func (o *Options) withDefaults() (opts Options) {
 	if opts.MaxHeaderBytes <= 0 {
 		opts.MaxHeaderBytes = http.DefaultMaxHeaderBytes
 	}
-	opts.MaxHeaderBytes = min(opts.MaxHeaderBytes, math.MaxInt-2*headerSlack)
+	opts.MaxHeaderBytes = min(opts.MaxHeaderBytes, math.MaxInt32-2*headerSlack)
 	return opts
 }
 
@@ -171,6 +170,17 @@ func newIdleTimer(l *evloop.Loop, fn func()) *evloop.Timer {
 	t.Stop()
 	t.Unref()
 	return t
+}
+
+func (srv *Server) endpointOf(s *evloop.Stream) *endpoint {
+	local := s.LocalAddr()
+	if state, ok := s.ConnectionState(); ok {
+		return &endpoint{srv, local, new(state)}
+	}
+	if tcp, ok := local.(*net.TCPAddr); !ok || srv.plain == nil || srv.plain.local != net.Addr(tcp) {
+		srv.plain = &endpoint{srv: srv, local: local}
+	}
+	return srv.plain
 }
 
 func (srv *Server) newHTTPServer(h http.Handler) *http.Server {
