@@ -19,6 +19,7 @@ import (
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/evhttp"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // patience bounds waits that end at once unless something is broken.
@@ -69,6 +70,7 @@ func serve(t *testing.T, opts evhttp.Options, h http.HandlerFunc) *site {
 func serveWith(t *testing.T, loopOpts evloop.Options, opts evhttp.Options, config *tls.Config, h http.HandlerFunc) *site {
 	t.Helper()
 	s := &site{t: t, ended: make(chan struct{})}
+	checkDescriptors(t)
 	var err error
 	loopOpts.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
 	s.loop, err = evloop.New(&loopOpts)
@@ -92,6 +94,18 @@ func serveWith(t *testing.T, loopOpts evloop.Options, opts evhttp.Options, confi
 		receive(t, s.ended)
 	})
 	return s
+}
+
+// checkDescriptors wants no more open at the test's end than now. Clients close theirs in the background.
+func checkDescriptors(t *testing.T) {
+	before := testos.OpenDescriptors(t)
+	t.Cleanup(func() {
+		for start := time.Now(); testos.OpenDescriptors(t) > before; time.Sleep(time.Millisecond) {
+			if time.Since(start) > patience {
+				t.Fatalf("%d descriptors are open, and %d were", testos.OpenDescriptors(t), before)
+			}
+		}
+	})
 }
 
 func (s *site) onLoop(fn func()) {

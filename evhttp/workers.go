@@ -28,6 +28,9 @@ func (p *workers) add(x *session) {
 		p.handOffFn = p.handOff
 	}
 	if len(p.gathered) == 0 {
+		p.mu.Lock()
+		p.retired = false // here, so that a retire which follows is never undone
+		p.mu.Unlock()
 		p.loop.Immediate(p.handOffFn)
 	}
 	p.gathered = append(p.gathered, x)
@@ -48,7 +51,6 @@ func (p *workers) handOff() {
 	left := copy(p.queue, p.queue[p.next:])
 	clear(p.queue[left:])
 	p.queue, p.next = append(p.queue[:left], p.gathered...), 0
-	p.retired = false
 	p.wakeOne()
 	p.mu.Unlock()
 	clear(p.gathered)
