@@ -377,3 +377,31 @@ func TestLateDoneDoesNotCompleteTheNextAwait(t *testing.T) {
 		t.Errorf("the second Await returned %q", got)
 	}
 }
+
+func TestCallerTellsTasksFromCallbacksAndOtherGoroutines(t *testing.T) {
+	l := newLoop(t, nil)
+	checks := 0
+	want := func(wantTask *evloop.Task, wantOnLoop bool) {
+		checks++
+		if task, onLoop := l.Caller(); task != wantTask || onLoop != wantOnLoop {
+			t.Errorf("check %d: got %p and %t, want %p and %t", checks, task, onLoop, wantTask, wantOnLoop)
+		}
+	}
+	want(nil, false)
+	l.Async(t.Context(), func(task *evloop.Task) error {
+		want(task, true)
+		l.AfterFunc(0, func() { want(nil, true) })
+		must(t, task.Sleep(time.Millisecond))
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			want(nil, false)
+		}()
+		<-done
+		return nil
+	}, nil)
+	run(t, l)
+	if checks != 4 {
+		t.Errorf("%d checks ran, want 4", checks)
+	}
+}
