@@ -34,7 +34,6 @@ func newServer(loop *evloop.Loop, id string, c config) *evhttp.Server {
 		timeout:     c.timeout,
 	}
 	server := evhttp.NewServer(loop, g, &evhttp.Options{
-		OnLoop:            true, // the handler never blocks, and a worker should use one core
 		ReadHeaderTimeout: c.timeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,

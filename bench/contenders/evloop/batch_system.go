@@ -221,6 +221,12 @@ func (b *batch) ipcPair() (out, in *evloop.IPC) {
 	return b.ipc(work.Must(syscall.Dup(peer))), b.ipc(fd)
 }
 
+// sent counts a socket that the peer has acknowledged.
+func (b *batch) sent(err error) {
+	work.Check(err)
+	b.add(1)
+}
+
 func (b *batch) ipcStreams() {
 	out, in := b.ipcPair()
 	in.OnMessage(func(json.RawMessage) { work.Must(in.TakeStream()) })
@@ -229,7 +235,7 @@ func (b *batch) ipcStreams() {
 		return b.adopt(fd)
 	})
 	b.time(func() {
-		scattered(streams, func(s *evloop.Stream) { out.SendStream(context.Background(), 1, s, b.succeeded) })
+		scattered(streams, func(s *evloop.Stream) { out.SendStream(context.Background(), 1, s, b.sent) })
 	})
 }
 
@@ -237,7 +243,7 @@ func (b *batch) ipcListeners() {
 	out, in := b.ipcPair()
 	in.OnMessage(func(json.RawMessage) { work.Check(work.Must(in.TakeListener()).Close()) })
 	ln := work.Must(b.Listen("tcp", "127.0.0.1:0", (*evloop.Stream).Abort))
-	b.timeEach(func() { out.SendListener(context.Background(), 1, ln, b.succeeded) })
+	b.timeEach(func() { out.SendListener(context.Background(), 1, ln, b.sent) })
 }
 
 func (b *batch) trickleIPC() {
