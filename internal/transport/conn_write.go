@@ -81,7 +81,7 @@ func (c *Conn) Write(vec [][]byte) (n int, err error) {
 	n, out.written = out.written, 0
 	switch {
 	case out.err != nil && (out.draining == nil || out.finishing):
-		return n, out.err
+		return n, c.writeError()
 	case n == 0:
 		return 0, ErrAgain
 	}
@@ -250,6 +250,14 @@ func (c *Conn) failWrite(err error) {
 		c.endDrain()
 	})
 	c.startReader()
+}
+
+// writeError names a reset also if the kernel, which reports it once, told the reader.
+func (c *Conn) writeError() error {
+	if errors.Is(c.out.err, syscall.EPIPE) && errors.Is(c.in.err, syscall.ECONNRESET) {
+		return c.in.err
+	}
+	return c.out.err
 }
 
 func (c *Conn) drainProgressed() {
