@@ -8,7 +8,12 @@ var (
 var webRows = []row{
 	webRow("small", "a small reply through ServeMux, 256 connections", "", webServers,
 		beat(2, "stdlib"), beat(2, "node"), beat(1, "bun"), beat(0.95, "fasthttp")),
-	webRow("pipelined", "a small reply, 16 pipelined", "depth=16", webServers, beat(7, "stdlib"), beat(3, "bun")),
+	{
+		name: "http/pipelined", title: "a small reply, 16 pipelined",
+		method: loadedWeb, job: "web conns=256 warm=1 depth=16", quick: "warm=0 conns=8", contenders: webServers,
+		metrics: []metric{rate, serverCPU, allocs}, // wrk's latencies are wrong for a pipeline
+		targets: []target{beat(7, "stdlib"), beat(3, "bun")},
+	},
 	webRow("browser", "a small reply to a browser's headers", "browser=1", withStdlib, beat(1.5, "stdlib")),
 	webRow("json", "a 4 KiB JSON POST", "route=json", withStdlib, beat(1.5, "stdlib")),
 	webRow("tls", "a small reply over TLS, 32 connections", "tls=1 conns=32", withStdlib, beat(1.5, "stdlib")),
