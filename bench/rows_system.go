@@ -10,9 +10,9 @@ var withAll = []string{"evloop", "libuv", "node", "stdlib"}
 
 var systemRows = []row{
 	fileRow("system/stat", "stat, one at a time", "stat flight=1", 2),
-	fileRow("system/stat-64", "stat, 64 in flight", "stat flight=64", 1.3),
+	fileRow("system/stat-64", "stat, 64 in flight", "stat flight=64", 1.5),
 	fileRow("system/read", "4 KiB file read, one at a time", "read flight=1", 2),
-	fileRow("system/read-64", "4 KiB file read, 64 in flight", "read flight=64", 1.3),
+	fileRow("system/read-64", "4 KiB file read, 64 in flight", "read flight=64", 1.5),
 	{
 		// The CPU time includes the receiver's, which is the same code for both.
 		name: "system/sendfile", title: "send a 1 GiB file",

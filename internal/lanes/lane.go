@@ -152,6 +152,7 @@ func (ln *Lane) unlockAndCall() {
 func (ln *Lane) work() {
 	w := make(worker, 1)
 	var current *Entry
+	var pace pacer
 	defer func() {
 		if current != nil { // the job called runtime.Goexit
 			ln.mu.Lock()
@@ -172,7 +173,11 @@ func (ln *Lane) work() {
 			ln.running--
 			current = ln.takeAndUnlock(w)
 			finished.job.Report()
+			if current != nil {
+				pace.turn()
+			}
 		}
+		pace.rest()
 	}
 }
 
