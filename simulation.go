@@ -178,6 +178,8 @@ func (s *simulation) Release() (hasTasks bool) {
 // Unwind implements [seam.Loop].
 func (s *simulation) Unwind() {
 	l := s.loop
+	l.owner.Store(s.world.Runner.Load())
+	defer l.owner.Store(0)
 	for _, r := range slices.Collect(l.requests.All()) {
 		if t, ok := r.(*Task); ok && t.coroutine != nil {
 			t.mustUnwind = true

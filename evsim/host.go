@@ -221,6 +221,7 @@ func (p *process) bury() {
 		}
 		p.loop.Release()
 	}
+	p.sim.current.Store(p)
 	p.loop.Unwind()
 }
 

@@ -60,6 +60,7 @@ var invocations = map[string]invocation{
 	"examples/threadpool":       {"", "job 5", false},
 	"examples/extra/jsrun":      {"testdata/01-queues.js", "tick", false},
 	"examples/extra/prometheus": {freePort, "/metrics", true},
+	"examples/extra/raft":       {"-id 1 -peers 127.0.0.1:0", "listening on", true},
 	"examples/extra/rerun":      {"-- expr 111 * 111", "12321", true},
 }
 
