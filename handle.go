@@ -160,12 +160,16 @@ func (c closeCall) run(l *Loop) {
 // closeQueue holds the close callbacks owed. Both slices are stacks.
 type closeQueue struct {
 	next, batch []closeCall
+	blocked     int // in next, that were owed a completion and have seen no pending pass since
 }
 
 // maxIdleCloseCalls bounds what a burst of closes leaves allocated.
 const maxIdleCloseCalls = 1024
 
 func (q *closeQueue) waiting() bool { return len(q.next)+len(q.batch) > 0 }
+
+// ready is waiting, but for the calls whose completions are still with another goroutine.
+func (q *closeQueue) ready() bool { return len(q.next)+len(q.batch) > q.blocked }
 
 func (q *closeQueue) sites() (sites []site) {
 	for _, stack := range [...][]closeCall{q.batch, q.next} {
@@ -187,7 +191,7 @@ func (l *Loop) runClosingBatch() {
 	l.enterPhase(PhaseClose)
 	q := &l.closing
 	if len(q.batch) == 0 { // otherwise a panic cut the last pass short
-		q.batch, q.next = q.next, q.batch
+		q.batch, q.next, q.blocked = q.next, q.batch, 0
 	}
 	for last := len(q.batch) - 1; last >= 0; last-- {
 		c := q.batch[last]
@@ -195,6 +199,7 @@ func (l *Loop) runClosingBatch() {
 		q.batch = q.batch[:last]
 		if c.handle.owed > 0 {
 			q.next = append(q.next, c)
+			q.blocked++
 		} else {
 			c.run(l)
 		}

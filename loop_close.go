@@ -99,7 +99,7 @@ func (l *Loop) runToEnd() {
 		if l.driver != nil {
 			l.driver.finishJobs()
 		} else {
-			l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.waiting() }, l.publish())
+			l.pending.Sleep(func() bool { return !l.pending.Waiting() && !l.closing.ready() }, l.publish())
 		}
 		l.runPending(math.MaxInt)
 		l.runClosing()

@@ -79,7 +79,7 @@ func (l *Loop) poll(maySleep bool) {
 
 // shouldSleep reports whether sleeping would delay nothing, and something will end it.
 func (l *Loop) shouldSleep() bool {
-	return !l.busy() && !l.closing.waiting() && !l.news.Waiting() && l.expectsWork() && !l.interrupted()
+	return !l.busy() && !l.closing.ready() && !l.news.Waiting() && l.expectsWork() && !l.interrupted()
 }
 
 // awaitReply yields for a moment, if the loop would otherwise go on to sleep. A post or a

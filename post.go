@@ -142,6 +142,7 @@ func (l *Loop) enqueueOnce(queued *bool, item pendingItem) {
 // that the last pass left, and returns what remains of limit.
 func (l *Loop) runPending(limit int) int {
 	l.enterPhase(PhasePending)
+	l.closing.blocked = 0
 	batch := l.pending.Batch()
 	if batch.Len() == 0 {
 		l.pending.Refill(l.publish())

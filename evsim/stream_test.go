@@ -257,3 +257,20 @@ func proxyTo(address string) func(*evloop.Stream) {
 		})
 	}
 }
+
+// The close callback has to follow the handshake's, and a loop that spun meanwhile would
+// never let the step complete.
+func TestAbortWhileAHandshakeComputesDoesNotSpin(t *testing.T) {
+	s := newSim(t, 1, &evsim.Options{Loop: quiet})
+	var got record
+	s.Host("server", listens(echo))
+	s.Host("client", dials(t, func(c *evloop.Stream) {
+		got.read(c)
+		c.StartTLSClient(background, nil, nil)
+		c.Abort()
+	}))
+	must(t, s.Run(time.Second))
+	if !got.closed {
+		t.Error("the stream has not closed")
+	}
+}
