@@ -243,6 +243,11 @@ func (s *Stream) isBare() bool {
 // isServed reports whether goroutines move the stream's bytes.
 func (s *Stream) isServed() bool { return s.origin != nil && s.origin.conn != nil }
 
+// hasOnlyUncounted reports whether a goroutine has written the whole backlog already.
+func (s *Stream) hasOnlyUncounted() bool {
+	return s.isServed() && s.origin.conn.Uncounted() >= s.out.Len()
+}
+
 // isBareSocket reports whether the kernel can be left to move the stream's bytes.
 func (s *Stream) isBareSocket() bool { return s.isBare() && s.fd.Kind() != transport.Pipe }
 

@@ -117,7 +117,7 @@ func (s *Stream) beginReply() bool {
 // reserve makes the limits allow n more bytes, unless they abort the stream.
 func (s *Stream) reserve(n int) {
 	reply := s.inReply()
-	if !reply && s.flow == flowBlocked && s.isServed() && s.aboveHighWater() {
+	if !reply && s.flow == flowBlocked && s.aboveHighWater() && s.hasOnlyUncounted() {
 		s.send(nil) // what has left, and is not counted yet, does not put it behind
 	}
 	if !reply && s.sinceReply()+n > s.highWater() {

@@ -115,6 +115,13 @@ func (c *Conn) CloseWrite() error {
 	return ErrAgain
 }
 
+// Uncounted returns how many bytes the next Write will count.
+func (c *Conn) Uncounted() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.out.written
+}
+
 // Collect implements [Collector].
 func (c *Conn) Collect() (n int) {
 	c.mu.Lock()
