@@ -90,7 +90,7 @@ func checkLeaks(t testing.TB) {
 	listen(t).Close() // the runtime opens its poller for good
 	before, goroutines := testos.OpenDescriptors(t), goleak.IgnoreCurrent()
 	t.Cleanup(func() {
-		goleak.VerifyNone(t, goroutines)
+		goleak.VerifyNone(t, goroutines, goleak.IgnoreAnyFunction("runtime.handleEvent")) // the latter is how js/wasm waits
 		if after := testos.OpenDescriptors(t); after > before {
 			t.Errorf("%d descriptors leaked", after-before)
 		}
