@@ -147,7 +147,7 @@ func TestKeyIsGoneEvenIfItsTimerIsLate(t *testing.T) {
 	c := directClient(t, nil)
 	c.serve([]byte("set k v px 1\n"))
 	time.Sleep(50 * time.Millisecond) // while the loop is not running, and more than a tick of any clock
-	if c.find([]byte("k")) != nil || c.loop.Alive() {
+	if c.find([]byte("k")) != nil || c.loop.Stats().Handles["timer"] > 0 {
 		t.Error("the key or its timer is still there")
 	}
 }

@@ -80,6 +80,8 @@ func (c *Conn) Write(vec [][]byte) (n int, err error) {
 	}
 	n, out.written = out.written, 0
 	switch {
+	case errors.Is(out.err, syscall.EPIPE) && errors.Is(c.in.err, syscall.ECONNRESET):
+		return n, c.in.err // the kernel tells of a reset once, and told the reader
 	case out.err != nil && (out.draining == nil || out.finishing):
 		return n, c.writeError()
 	case n == 0:
