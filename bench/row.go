@@ -20,6 +20,7 @@ func allRows() []row {
 		websocketRows,
 		diagnosticRows,
 		growthRows,
+		simulationRows,
 	)
 }
 

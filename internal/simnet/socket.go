@@ -36,7 +36,7 @@ type socket struct {
 
 const (
 	minBuffer, maxBuffer = 96 << 10, 256 << 10
-	splitOdds            = 4 // against cutting what is left of a write
+	splitOdds            = 8 // against cutting what is left of a write
 	apartOdds            = 4 // against delivering by itself a segment that has caught up with another
 	maxResends           = 8 // so that a stream gets through at any rate of loss
 )
