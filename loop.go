@@ -30,7 +30,6 @@ type Loop struct {
 	owner     atomic.Uintptr // the goroutine that is in Run or Close, or 0
 	coroutine atomic.Uintptr // the last that the owner lent the loop to, or 0
 	stopped   atomic.Bool
-	parked    bool // a simulated loop has left its tick where it would sleep
 	finishing bool // this run must deliver what abortAll left owing, however much
 	blocking  blockingWait
 	runCtx    context.Context // Run's, or nil
@@ -67,10 +66,9 @@ type Loop struct {
 	observer  *observer // nil unless the options ask for one
 
 	features
+	locals map[reflect.Type]any // a *T under each T; see Local
 
 	poller poller // last, since its buffer of events is larger than all the rest
-
-	locals map[reflect.Type]any // a *T under each T; see Local
 }
 
 // A driver runs a simulated loop, in place of Run and the poller.
@@ -78,8 +76,6 @@ type driver interface {
 	// wake asks for a turn, from any goroutine; wakeInTurn from the simulation's own.
 	wake()
 	wakeInTurn()
-	// wouldSleep reports whether the turn is over.
-	wouldSleep() bool
 	// beforeCallback may leave the turn by a panic.
 	beforeCallback(pc uintptr)
 	// checkPost returns why the caller may not post.

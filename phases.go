@@ -7,37 +7,32 @@ const pendingPassesAfterPoll = 8
 // tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
 // nothing to do is not even called, since the calls would be most of an empty tick.
 func (l *Loop) tick(maySleep bool) {
-	if !l.parked {
-		l.countTick()
-		if l.clock.isVirtual {
-			l.noticeCancellations()
-		}
-		if l.pending.Waiting() {
-			l.runPending(passLimit)
-		}
-		l.runHooks(PhaseIdle, &l.idle)
-		l.runHooks(PhasePrepare, &l.prepare)
-
-		l.flush()
-		if l.driver != nil && l.driver.wouldSleep() {
-			l.parked = true
-			return
-		}
-	}
-	l.parked = false
+	l.beforePoll()
 	l.poll(maySleep && !l.busy())
+	l.afterPoll()
+}
+
+func (l *Loop) beforePoll() {
+	l.countTick()
+	if l.clock.isVirtual {
+		l.noticeCancellations()
+	}
+	if l.pending.Waiting() {
+		l.runPending(passLimit)
+	}
+	l.runHooks(PhaseIdle, &l.idle)
+	l.runHooks(PhasePrepare, &l.prepare)
+	l.flush()
+}
+
+func (l *Loop) afterPoll() {
 	if l.news.Waiting() {
 		l.news.Deliver(newsItem.deliver)
 	}
 	l.flush()
-	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
-		room = l.runPending(room)
-		l.flush()
-		if l.descriptors.watching > 0 && i+1 < pendingPassesAfterPoll {
-			l.awaitReply()
-		}
+	if l.pending.Waiting() {
+		l.runPendingAfterPoll()
 	}
-
 	l.runHooks(PhaseCheck, &l.check)
 	if l.immediates.Len() > 0 {
 		l.runImmediates()
@@ -80,6 +75,16 @@ func (l *Loop) poll(maySleep bool) {
 // shouldSleep reports whether sleeping would delay nothing, and something will end it.
 func (l *Loop) shouldSleep() bool {
 	return !l.busy() && !l.closing.ready() && !l.news.Waiting() && l.expectsWork() && !l.interrupted()
+}
+
+func (l *Loop) runPendingAfterPoll() {
+	for i, room := 0, passLimit; i < pendingPassesAfterPoll && room > 0 && l.pending.Waiting(); i++ {
+		room = l.runPending(room)
+		l.flush()
+		if l.descriptors.watching > 0 && i+1 < pendingPassesAfterPoll {
+			l.awaitReply()
+		}
+	}
 }
 
 // awaitReply yields for a moment, if the loop would otherwise go on to sleep. A post or a

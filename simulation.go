@@ -25,6 +25,7 @@ type simulation struct {
 	host  seam.Host
 	world *seam.World
 
+	parked  bool // the last turn ended in a tick, just before its poll
 	halted  bool
 	refused atomic.Bool // a post, and that has been logged
 
@@ -92,7 +93,7 @@ func (s *simulation) Turn(start func() error) (out seam.Outcome) {
 		s.run()
 	})
 	out = seam.Outcome{Deadline: seam.Never, Watching: l.requests.contexts.Watching(), Stopped: l.interrupted()}
-	if l.parked {
+	if s.parked {
 		out.Deadline = time.Duration(s.deadline())
 	}
 	if l.fault != nil {
@@ -202,7 +203,7 @@ func (s *simulation) run() {
 	l := s.loop
 	s.endIfHalted()
 	l.runQueued()
-	if l.parked {
+	if s.parked {
 		if s.wouldSleep() {
 			return
 		}
@@ -213,13 +214,28 @@ func (s *simulation) run() {
 		}
 		l.runTimers()
 	}
-	for more := true; more; more = !l.parked && l.shouldTick() {
+	for more := true; more; more = !s.parked && l.shouldTick() {
 		s.ticks++
 		if s.ticks > maxTicksAtOnce {
 			s.giveUp(fmt.Sprint(maxTicksAtOnce, " ticks"))
 		}
-		l.tick(false)
+		s.tick()
 	}
+}
+
+// tick is Loop.tick, cut in two where it would sleep.
+func (s *simulation) tick() {
+	l := s.loop
+	if !s.parked {
+		l.beforePoll()
+		s.parked = s.wouldSleep()
+		if s.parked {
+			return
+		}
+	}
+	s.parked = false
+	l.poll(false)
+	l.afterPoll()
 }
 
 func (s *simulation) deadline() instant {
