@@ -25,9 +25,10 @@ type simulation struct {
 	host  seam.Host
 	world *seam.World
 
-	parked  bool // the last turn ended in a tick, just before its poll
-	halted  bool
-	refused atomic.Bool // a post, and that has been logged
+	parked    bool // the last turn ended in a tick, just before its poll
+	published int  // the requests that Stats knew of after the last turn
+	halted    bool
+	refused   atomic.Bool // a post, and that has been logged
 
 	// What the loop has done at one instant of one run.
 	instant          instant

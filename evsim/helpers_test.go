@@ -19,7 +19,10 @@ var background = context.Background()
 
 var quiet = &evloop.Options{Logger: slog.New(slog.DiscardHandler)}
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// jsEvents is the goroutine on which js/wasm hears from its host.
+var jsEvents = goleak.IgnoreAnyFunction("runtime.handleEvent")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, jsEvents) }
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -152,7 +152,7 @@ func TestCrashAtAnyMomentLeaksNothing(t *testing.T) {
 		s.Crash("server")
 		must(t, s.Close())
 	}
-	goleak.VerifyNone(t, goleak.IgnoreAnyFunction("testing.(*M).Run"))
+	goleak.VerifyNone(t, jsEvents, goleak.IgnoreAnyFunction("testing.(*M).Run"))
 	if after := testos.OpenDescriptors(t); after != before {
 		t.Errorf("%d descriptors became %d", before, after)
 	}
@@ -337,6 +337,10 @@ func TestJobsRunInTurnAndCloseFinishesThem(t *testing.T) {
 		t.Errorf("worked %v, done %v", worked, done)
 	}
 	submit(loop, 20)
+	must(t, s.Run(0))
+	if n := loop.Stats().Requests; n != 1 {
+		t.Errorf("Stats counts %d requests", n)
+	}
 	must(t, s.Close())
 	if len(done) != 21 {
 		t.Error("Close dropped a completion")

@@ -119,7 +119,8 @@ func (n *node) execute(command string, answer func(string)) {
 	answerSoon := func(text string) { n.loop.NextTick(func() { answer(text) }) }
 	verb, rest, _ := strings.Cut(command, " ")
 	key, _, hasValue := strings.Cut(rest, " ")
-	if key == "" || !(verb == "get" && !hasValue || verb == "put" && hasValue) {
+	known := verb == "get" && !hasValue || verb == "put" && hasValue
+	if key == "" || !known {
 		answerSoon("refused the commands are: get KEY, put KEY VALUE")
 		return
 	}
