@@ -94,6 +94,10 @@ func (s *simulation) Turn(start func() error) (out seam.Outcome) {
 		s.run()
 	})
 	out = seam.Outcome{Deadline: seam.Never, Watching: l.requests.contexts.Watching(), Stopped: l.interrupted()}
+	if n := l.requests.Len(); n != s.published { // as a loop does when it sleeps
+		s.published = n
+		l.pending.TryPublish(l.publish())
+	}
 	if s.parked {
 		out.Deadline = time.Duration(s.deadline())
 	}

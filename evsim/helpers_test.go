@@ -13,14 +13,14 @@ import (
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/evsim"
 	"github.com/evloop/evloop/internal/testcert"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var background = context.Background()
 
 var quiet = &evloop.Options{Logger: slog.New(slog.DiscardHandler)}
 
-// jsEvents is the goroutine on which js/wasm hears from its host.
-var jsEvents = goleak.IgnoreAnyFunction("runtime.handleEvent")
+var jsEvents = goleak.IgnoreAnyFunction(testos.JSEvents)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, jsEvents) }
 

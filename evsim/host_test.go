@@ -337,12 +337,13 @@ func TestJobsRunInTurnAndCloseFinishesThem(t *testing.T) {
 		t.Errorf("worked %v, done %v", worked, done)
 	}
 	submit(loop, 20)
+	submit(loop, 21)
 	must(t, s.Run(0))
-	if n := loop.Stats().Requests; n != 1 {
+	if n := loop.Stats().Requests; n != 2 {
 		t.Errorf("Stats counts %d requests", n)
 	}
 	must(t, s.Close())
-	if len(done) != 21 {
+	if len(done) != 22 {
 		t.Error("Close dropped a completion")
 	}
 }
