@@ -223,7 +223,7 @@ func TestWriteDeadlineEndsAStuckWrite(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
 		failed := make(chan error, 1)
 		s := serve(t, opts, func(w http.ResponseWriter, _ *http.Request) {
-			err := http.NewResponseController(w).SetWriteDeadline(time.Now().Add(30 * time.Millisecond))
+			err := http.NewResponseController(w).SetWriteDeadline(time.Now().Add(500 * time.Millisecond)) // time enough to get stuck
 			for p := make([]byte, 1<<20); err == nil; {
 				_, err = w.Write(p)
 			}

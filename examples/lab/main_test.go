@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/evloop/evloop/internal/testos"
 )
 
 var small = size{hashTime: 5 * time.Millisecond, bytes: 64 << 10}
@@ -39,7 +41,7 @@ func TestJSONHasEveryRun(t *testing.T) {
 	}
 	for _, name := range []string{"pbkdf2Sync", "pbkdf2Async", "jsonParse", "jsonParseAsync", "gzipSync", "gzipAsync"} {
 		r := got.Runs[name]
-		check(name, r.Samples > 0 && r.WorkMs > 0 && r.P50 <= r.P99 && r.P99 <= r.Max)
+		check(name, r.Samples > 0 && (r.WorkMs > 0 || testos.Windows) && r.P50 <= r.P99 && r.P99 <= r.Max) // whose clock moves in steps
 		check(name, strings.HasPrefix(name, "pbkdf2") || r.Bytes >= small.bytes)
 		check(name, strings.HasSuffix(name, "Async") || r.Max >= r.WorkMs)
 	}
