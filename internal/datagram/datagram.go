@@ -97,7 +97,7 @@ func unmapped(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Add
 
 // Buffers is the memory that the sockets of one loop use in turn. The zero value is ready.
 type Buffers struct {
-	batcher sys.Batcher
+	batcher sys.Batcher //nolint:unused // by the portable back end
 	inbox   []Incoming
 	outbox  [MaxBatch]Outgoing
 }
