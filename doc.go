@@ -44,6 +44,11 @@
 // code that reads from top to bottom as a [Task]. The manual is in the module's docs
 // directory.
 //
+// Three packages build on this one: [github.com/evloop/evloop/evhttp] serves any
+// http.Handler, [github.com/evloop/evloop/evws] is a WebSocket server and client,
+// and [github.com/evloop/evloop/evsim] runs a cluster of loops on a simulated
+// clock and network.
+//
 // # Platforms
 //
 // Linux uses epoll, and macOS kqueue. Every other system, and a build with the tag

@@ -10,8 +10,9 @@ import (
 // Handle is the lifecycle shared by everything long-lived on a loop. Only this
 // package implements it.
 type Handle interface {
-	// Close stops the handle and schedules its close callback. It returns
-	// [ErrClosed] the second time.
+	// Close begins to close the handle. One that has output or operations in flight,
+	// such as a stream or a file, finishes those before its close callback. Close
+	// returns [ErrClosed] if closing has begun already, as it may have by itself.
 	Close() error
 	// OnClose sets the close callback, which runs once, in the close phase, after
 	// every completion that the handle still owed. Its argument is nil for an

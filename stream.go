@@ -21,7 +21,8 @@ import (
 // active, and keeps the loop alive, while it is reading or has an idle timeout.
 // Output that is still to be delivered keeps the loop alive in any case.
 //
-// An idle stream holds no buffer and no goroutine.
+// An idle stream holds no buffer and no goroutine, unless goroutines serve it, as they
+// do a wrapper (see [Loop.Adopt]) and every stream of the portable back end.
 type Stream struct {
 	handle
 	transport transport.Transport

@@ -51,12 +51,10 @@ func install(t *testing.T, cache string, env ...string) {
 	}, env)}
 	sh.run("go", "mod", "init", "hello")
 	sh.run("go", "get", module+"@"+version)
-	source, output := readmeProgram(t)
+	source, request, reply := readmeServer(t)
 	writeFile(t, filepath.Join(sh.dir, "main.go"), source)
 	sh.run("go", "build")
-	if got := sh.run("./hello"); got != output {
-		t.Errorf("the program printed %q, want %q", got, output)
-	}
+	checkReply(t, filepath.Join(sh.dir, "hello"), request, reply)
 
 	info, err := buildinfo.ReadFile(filepath.Join(sh.dir, "hello"))
 	must(t, err)

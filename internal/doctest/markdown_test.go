@@ -1,12 +1,14 @@
 package doctest
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"go/types"
+	"net"
 	"net/url"
 	"os"
 	"path"
@@ -15,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // A block is fenced code in a Markdown file.
@@ -50,7 +53,10 @@ func readPage(t *testing.T, name string) (prose string, blocks []block) {
 
 // importable maps package names to paths. Of two with the same name, the shorter path wins.
 func importable(t *testing.T) map[string]string {
-	paths := map[string]string{"evloop": module, "evhttp": module + "/evhttp", "unix": "golang.org/x/sys/unix"}
+	paths := map[string]string{"evloop": module, "unix": "golang.org/x/sys/unix"}
+	for _, name := range []string{"evhttp", "evws", "evsim"} {
+		paths[name] = module + "/" + name
+	}
 	for p := range strings.FieldsSeq(shell{t: t}.run("go", "list", "std")) {
 		name := path.Base(p)
 		hidden := strings.Contains(p, "internal") || strings.HasPrefix(p, "vendor/")
@@ -88,13 +94,13 @@ func asFile(t *testing.T, page string, b block, packages map[string]string) stri
 	return clause + strings.Join(slices.Compact(imports), "") + code
 }
 
-// goWith runs "go verb" on sources, each as a package of its own. An overlay puts them
+// build runs "go build" with flags on sources, each as a package of its own. An overlay puts them
 // inside the module, at paths that do not change, so the build cache spares those seen before.
-func goWith(t *testing.T, verb string, sources ...string) (output string) {
+func build(t *testing.T, sources []string, flags ...string) {
 	t.Helper()
 	dir, replace := t.TempDir(), make(map[string]string)
 	overlay := filepath.Join(dir, "overlay.json")
-	args := []string{verb, "-overlay", overlay}
+	args := append([]string{"build", "-overlay", overlay}, flags...)
 	for i, source := range sources {
 		name := fmt.Sprint("snippet", i)
 		writeFile(t, filepath.Join(dir, name), source)
@@ -104,7 +110,7 @@ func goWith(t *testing.T, verb string, sources ...string) (output string) {
 	data, err := json.Marshal(map[string]any{"Replace": replace})
 	must(t, err)
 	writeFile(t, overlay, string(data))
-	return shell{t: t}.run("go", args...)
+	shell{t: t}.run("go", args...)
 }
 
 func TestSnippetsCompile(t *testing.T) {
@@ -122,26 +128,65 @@ func TestSnippetsCompile(t *testing.T) {
 	if len(sources) < 2 {
 		t.Fatalf("found %d snippets", len(sources))
 	}
-	goWith(t, "build", sources...)
+	build(t, sources)
 }
 
-// readmeProgram returns the README's first Go block, and the block after it, which is its output.
-func readmeProgram(t *testing.T) (source, output string) {
+// readmeServer returns the README's first Go block, changed to listen on a free port, and
+// the exchange in the block after it: a line to send, and the reply.
+func readmeServer(t *testing.T) (source, request, reply string) {
 	t.Helper()
 	_, blocks := readPage(t, inRoot(t, "README.md"))
 	i := slices.IndexFunc(blocks, func(b block) bool { return b.language == "go" })
-	if i < 0 || i+1 == len(blocks) || blocks[i+1].language != "text" {
-		t.Fatal("the README has no go block that is followed by a text block")
+	if i < 0 || i+1 == len(blocks) {
+		t.Fatal("the README has no go block that is followed by another block")
 	}
-	return blocks[i].code, blocks[i+1].code
+	session := regexp.MustCompile(`^\$ nc (\S+) (\d+)\n(.+\n)(.+\n)$`).FindStringSubmatch(blocks[i+1].code)
+	if session == nil {
+		t.Fatal("the README's server is not followed by an nc command, a line and a reply")
+	}
+	host, port := session[1], session[2]
+	address := net.JoinHostPort(host, port)
+	if !strings.Contains(blocks[i].code, address) {
+		t.Fatalf("the README's server does not listen on %s", address)
+	}
+	return strings.ReplaceAll(blocks[i].code, address, net.JoinHostPort(host, "0")), session[3], session[4]
 }
 
-func TestReadmeProgramPrintsWhatItSays(t *testing.T) {
-	needCheckout(t)
-	source, want := readmeProgram(t)
-	if got := goWith(t, "run", source); got != want {
-		t.Errorf("the program printed %q, and the README says %q", got, want)
+// checkReply starts a server that prints its address, and has one exchange with it.
+func checkReply(t *testing.T, binary, request, want string) {
+	t.Helper()
+	cmd := shell{t: t}.command(binary)
+	cmd.Stderr = os.Stderr
+	output, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	defer func() {
+		must(t, cmd.Process.Kill())
+		_ = cmd.Wait() // it reports the kill
+	}()
+	var address string
+	_, err = fmt.Fscanf(output, "listening on %s\n", &address)
+	must(t, err)
+
+	conn, err := net.Dial("tcp", address)
+	must(t, err)
+	defer func() { must(t, conn.Close()) }()
+	must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	_, err = conn.Write([]byte(request))
+	must(t, err)
+	got, err := bufio.NewReader(conn).ReadString('\n')
+	must(t, err)
+	if got != want {
+		t.Errorf("the server replied %q, and the README says %q", got, want)
 	}
+}
+
+func TestReadmeServerRepliesAsItSays(t *testing.T) {
+	needCheckout(t)
+	source, request, reply := readmeServer(t)
+	binary := filepath.Join(t.TempDir(), "server")
+	build(t, []string{source}, "-o", binary)
+	checkReply(t, binary, request, reply)
 }
 
 var (
@@ -193,6 +238,21 @@ func TestReadmeListsEveryPageAndExample(t *testing.T) {
 	for _, name := range names {
 		if !strings.Contains(readme, "]("+name+")") {
 			t.Errorf("the README has no link to %s", name)
+		}
+	}
+}
+
+func TestArchitectureListsEveryFileAndInternalPackage(t *testing.T) {
+	needCheckout(t)
+	page := readFile(t, inRoot(t, "docs/architecture.md"))
+	for _, pattern := range []string{"*.go", "internal/*"} {
+		paths, err := filepath.Glob(inRoot(t, pattern))
+		must(t, err)
+		for _, path := range paths {
+			name := filepath.Base(path)
+			if !strings.HasSuffix(name, "_test.go") && !strings.Contains(page, "`"+name+"`") {
+				t.Errorf("docs/architecture.md does not list %s", name)
+			}
 		}
 	}
 }
