@@ -327,6 +327,7 @@ func TestJobsRunInTurnAndCloseFinishesThem(t *testing.T) {
 	var loop *evloop.Loop
 	s.Host("a", func(l *evloop.Loop) error {
 		loop = l
+		l.AfterFunc(time.Hour, func() {}) // so that it sleeps, and does not end its run
 		for i := range 20 {
 			submit(l, i)
 		}
