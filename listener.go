@@ -39,6 +39,9 @@ type Listener struct {
 
 	unidentified map[*Stream]*job // clients whose wrapper is reading a header, or shaking hands
 
+	duplicated bool                   // File has been called, so Close may be a hand-over
+	held       []transport.Connection // accepted ahead of that Close, and still to be served
+
 	conns, maxConns int
 	stopped         bool      // the socket is closed; the close callback waits for handshakes
 	closing         keepAlive // while the socket takes time to close
@@ -174,18 +177,48 @@ func (ln *Listener) File() (*os.File, error) {
 	case err != nil:
 		return nil, fmt.Errorf("evloop: Listener.File: %w", err)
 	}
+	ln.duplicated = true
 	return file, nil
 }
 
 // Close stops listening. It removes a Unix socket's path, unless a duplicate from
 // [Listener.File] is still open, in any process. See [Handle].
+//
+// Clients in a handshake are dropped, unless File has been called. No successor can get the
+// clients that this listener has already taken from the socket, so then they still reach
+// onAccept, before the close callback.
 func (ln *Listener) Close() error {
 	ln.loop.checkOwner("Listener.Close")
 	if ln.stopped {
 		return ErrClosed
 	}
-	ln.abort(nil)
+	if ln.duplicated && ln.loop.isOpen() {
+		ln.handOver()
+	} else {
+		ln.abort(nil)
+	}
 	return nil
+}
+
+// handOver is closeIntake with no callback inside the call.
+func (ln *Listener) handOver() {
+	if d, ok := ln.socket.(transport.Drainer); ok {
+		ln.held = d.Drain()
+	}
+	for range ln.held {
+		ln.loop.Immediate(ln.takeNextHeld)
+	}
+	ln.stop(nil)
+}
+
+func (ln *Listener) takeNextHeld() {
+	if len(ln.held) == 0 { // the listener has been aborted
+		return
+	}
+	defer ln.finishIfIdle()
+	c := ln.held[0]
+	ln.held = ln.held[1:]
+	ln.take(c)
 }
 
 // closeIntake lets the handshakes go on, since their clients have been accepted.
@@ -208,6 +241,7 @@ func (ln *Listener) takeHeld() {
 
 func (ln *Listener) abort(cause error) {
 	ln.stop(cause)
+	ln.dropHeld()
 	for h := range ln.handshakes.All() {
 		h.stream.release(ErrClosed, false)
 	}
@@ -215,6 +249,17 @@ func (ln *Listener) abort(cause error) {
 		s.release(ErrClosed, false)
 		wait.cancel(ErrClosed)
 	}
+}
+
+func (ln *Listener) dropHeld() {
+	if len(ln.held) == 0 {
+		return
+	}
+	for _, c := range ln.held {
+		c.Discard(true)
+	}
+	ln.held = nil
+	ln.finishIfIdle()
 }
 
 // stop closes the socket.
@@ -241,7 +286,7 @@ func (ln *Listener) endpointClosed() {
 }
 
 func (ln *Listener) finishIfIdle() {
-	if ln.stopped && ln.handshakes.Len()+len(ln.unidentified) == 0 && !ln.closing.inFlight() {
+	if ln.stopped && !ln.closed && ln.handshakes.Len()+len(ln.unidentified)+len(ln.held) == 0 && !ln.closing.inFlight() {
 		ln.finish(ln.cause)
 	}
 }

@@ -3,6 +3,7 @@
 package test_test
 
 import (
+	"crypto/tls"
 	"io"
 	"io/fs"
 	"net"
@@ -103,4 +104,54 @@ func TestPathIsRemovedWhenNoSuccessorHasTheSocket(t *testing.T) {
 	must(t, ln.Close())
 	_, err = os.Lstat(path)
 	wantErr(t, err, fs.ErrNotExist)
+}
+
+// A listener that accepts ahead holds clients which are no longer in the socket's queue.
+func TestClosingADuplicatedListenerLosesNoClient(t *testing.T) {
+	l := newLoop(t, nil)
+	var inClose, closed bool
+	old, err := l.Listen("tcp", "127.0.0.1:0", func(s *evloop.Stream) {
+		if inClose || closed {
+			t.Errorf("onAccept inside Close: %v; after OnClose: %v", inClose, closed)
+		}
+		saysAndCloses("served")(s)
+	})
+	must(t, err)
+	old.OnClose(func(error) { closed = true })
+	file, err := old.File()
+	must(t, err)
+	var clients []func() error
+	for range 16 {
+		clients = append(clients, receivesAll(dialPeer(t, old.Addr()), "served"))
+	}
+	inClose = true
+	must(t, old.Close())
+	inClose = false
+	socket, err := net.FileListener(file)
+	must(t, err)
+	must(t, file.Close())
+	_, err = l.Serve(socket, saysAndCloses("served"))
+	must(t, err)
+	beside(t, l, clients...)
+	must(t, l.Close())
+	if !closed {
+		t.Error("no close callback")
+	}
+}
+
+func TestClosingADuplicatedListenerLetsHandshakesFinish(t *testing.T) {
+	l, identity := newLoop(t, nil), testcert.New("localhost")
+	var ln *evloop.Listener
+	server := identity.Server()
+	server.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		return nil, l.Call(hello.Context(), func() { _ = ln.Close() })
+	}
+	ln, err := l.ListenTLS("tcp", "127.0.0.1:0", server, saysAndCloses("served"))
+	must(t, err)
+	file, err := ln.File()
+	must(t, err)
+	defer file.Close()
+	client := identity.Client()
+	client.ServerName = "localhost"
+	beside(t, l, receivesAll(tls.Client(dialPeer(t, ln.Addr()), client), "served"))
 }
