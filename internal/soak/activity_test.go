@@ -200,10 +200,12 @@ func (r *round) checkEcho(from string, left *[]byte, got []byte) {
 
 // checkUnlessInjected is check for a call that opens a descriptor.
 func (r *round) checkUnlessInjected(what string, err error) {
-	if !fault.Enabled || !errors.Is(err, syscall.EMFILE) {
+	if !isInjected(err) {
 		r.check(what, err)
 	}
 }
+
+func isInjected(err error) bool { return fault.Enabled && errors.Is(err, syscall.EMFILE) }
 
 // startDatagrams keeps bursts going between two sockets. A burst fits the kernel's
 // buffer, so every datagram must come back, and in order.

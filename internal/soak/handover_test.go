@@ -12,11 +12,9 @@ import (
 	"os"
 	"os/exec"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/evloop/evloop"
-	"github.com/evloop/evloop/internal/fault"
 )
 
 // A handOver is one listening socket that passes from loop to loop, as in a rolling
@@ -64,7 +62,7 @@ func (r *round) handOverUntilOver(rng *rand.Rand) {
 // serve starts a loop on the socket.
 func (h *handOver) serve() (stop func()) {
 	stop, err := h.tryServe()
-	for fault.Enabled && errors.Is(err, syscall.EMFILE) {
+	for isInjected(err) {
 		stop, err = h.tryServe()
 	}
 	if err != nil {

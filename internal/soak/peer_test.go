@@ -77,7 +77,7 @@ func (r *round) bePeer(rng *rand.Rand) {
 	defer connected()
 	for {
 		c := r.plan(rng)
-		raw := r.dial(c)
+		raw := r.dial(c.over, r.addresses[c.over])
 		if raw == nil {
 			return
 		}
@@ -111,12 +111,12 @@ func (r *round) plan(rng *rand.Rand) *conversation {
 	return c
 }
 
-func (r *round) dial(c *conversation) net.Conn {
+func (r *round) dial(over transport, address string) net.Conn {
 	r.dialling.RLock()
 	defer r.dialling.RUnlock()
 	for !r.isOver() {
-		conn, err := net.DialTimeout(c.over.network(), r.addresses[c.over], patience)
-		if c.over == overUnix && queueIsFull(err) {
+		conn, err := net.DialTimeout(over.network(), address, patience)
+		if over == overUnix && queueIsFull(err) {
 			time.Sleep(10 * time.Millisecond)
 			continue
 		}
@@ -174,6 +174,10 @@ func (c *conversation) send(conn net.Conn, rng *rand.Rand) error {
 		}
 		p = p[n:]
 	}
+	return closeWrite(conn)
+}
+
+func closeWrite(conn net.Conn) error {
 	if tlsConn, ok := conn.(*tls.Conn); ok {
 		// CloseWrite gives a busy server five seconds, whatever the deadline was.
 		defer time.AfterFunc(time.Second, func() { _ = tlsConn.SetWriteDeadline(time.Now().Add(patience)) }).Stop()

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -54,7 +55,7 @@ type round struct {
 	cutting   atomic.Bool   // from now on work may be cut off
 	gone      chan struct{} // closed when the loop is
 	failures  atomic.Int64
-	totalsMu  sync.Mutex
+	handlers  handlerCount
 	connected sync.WaitGroup // every peer's first dial
 }
 
@@ -74,6 +75,7 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 	r.loop.Open(ctx, s.blobFile, func(f *evloop.File, err error) { r.file = f; r.check("Open", err) })
 	must(s.T, r.loop.Run(ctx))
 	r.listen()
+	protocols := slices.Concat(r.serveHTTP("HTTP", false), r.serveHTTP("HTTP on the loop", true), []protocol{r.serveMoves()})
 	r.startDatagrams()
 	r.intakes = append(r.intakes, r.file, r.loop.Every(time.Millisecond, r.startSomething))
 	defer r.injectFaults(fork(rng))()
@@ -84,6 +86,7 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 		rng := fork(rng)
 		peers.Go(func() { r.bePeer(rng) })
 	}
+	r.startClients(protocols, fork(rng), &peers)
 	for range 2 {
 		rng := fork(rng)
 		others.Go(func() { r.bePoster(rng, how) })
@@ -111,6 +114,7 @@ func (s *soak) runRound(n int, rng *rand.Rand, how ending, length time.Duration)
 	close(r.gone)
 	peers.Wait()
 	others.Wait()
+	r.handlers.wait()
 	r.audit()
 	r.count("rounds ended by "+how.String(), 1)
 }
@@ -146,7 +150,12 @@ func (r *round) isOver() bool {
 
 // checkEmpty looks at a loop that has run out of work, before Close can hide a leak.
 func (r *round) checkEmpty() {
-	if st := r.loop.Stats(); len(st.Handles) > 0 || st.Requests > 0 || st.Buffered != 0 {
+	const serverTimers = 8 // the HTTP servers' and WebSocket's own, which need no Close
+	st := r.loop.Stats()
+	if st.Handles["timer"] <= serverTimers {
+		delete(st.Handles, "timer")
+	}
+	if len(st.Handles) > 0 || st.Requests > 0 || st.Buffered != 0 {
 		r.failf("the loop ran out of work with %+v", st)
 	}
 	const spareBuffers = 16 << 20

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,7 +36,8 @@ type soak struct {
 	blobFile string
 	identity *testcert.Identity
 	dir      string
-	maxHeap  uint64         // 0 until the first round has warmed the runtime's caches
+	maxHeap  uint64 // 0 until the first round has warmed the runtime's caches
+	totalsMu sync.Mutex
 	totals   map[string]int // of what has happened
 }
 
@@ -68,6 +70,8 @@ func TestSoak(t *testing.T) {
 		}
 		s.checkHeap(fmt.Sprint("round ", n), 0)
 	}
+	s.totalsMu.Lock()
+	defer s.totalsMu.Unlock()
 	for _, what := range slices.Sorted(maps.Keys(s.totals)) {
 		t.Logf("%12d %s", s.totals[what], what)
 	}
