@@ -154,6 +154,9 @@ func (x *session) vacate() {
 	if x.flushing || x.lent != nil { // the stream, or another goroutine, still refers to it
 		return
 	}
+	if x.err != nil { // the next connection would inherit it
+		return
+	}
 	x.header.reset()
 	x.state, x.readDeadline, x.writeDeadline = sessionVacated, deadline{}, deadline{}
 	x.notify()

@@ -139,3 +139,33 @@ func TestTakeStreamFailsCleanly(t *testing.T) {
 		wantError(t, receive(t, failed), evloop.ErrClosed)
 	})
 }
+
+func TestFailureOfATakenStreamReachesNobodyElse(t *testing.T) {
+	var latest *evloop.Stream
+	returned := make(chan struct{})
+	s := serve(t, evhttp.Options{OnLoop: true}, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/" {
+			sayPath(w, r)
+			return
+		}
+		defer close(returned)
+		_ = latest.Close() // as after a reset, the stream refuses writes before its close callback has run
+		_ = evhttp.TakeStream(w, (*evloop.Stream).Abort)
+	})
+	var err error
+	s.onLoop(func() {
+		var ln *evloop.Listener
+		ln, err = s.loop.Listen("tcp", "127.0.0.1:0", func(stream *evloop.Stream) {
+			latest = stream
+			s.server.Accept(stream)
+		})
+		if err == nil {
+			s.addr = ln.Addr().String()
+		}
+	})
+	must(t, err)
+	s.dial().send(get("/"))
+	receive(t, returned)
+	s.settle()
+	s.dial().send(get("/next")).want(200, "/next")
+}
