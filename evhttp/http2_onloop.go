@@ -2,6 +2,7 @@ package evhttp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"maps"
@@ -66,7 +67,7 @@ func (rl *relay) WriteHeader(code int) {
 		rl.status = code
 	}
 	rl.publishFields()
-	rl.queue(0, func() { rl.writer.WriteHeader(code) })
+	_, _ = rl.queue(0, func() { rl.writer.WriteHeader(code) }) // the next Write reports it
 }
 
 func (rl *relay) Write(p []byte) (int, error) {
@@ -124,7 +125,7 @@ func (rl *relay) setDeadline(set func(time.Time) error, at time.Time) error {
 
 func (rl *relay) publishFields() {
 	fields := rl.fields.Clone()
-	rl.queue(0, func() {
+	_, _ = rl.queue(0, func() { // a reply that has ended needs no fields
 		clear(rl.writer.Header())
 		maps.Copy(rl.writer.Header(), fields)
 	})
@@ -132,9 +133,9 @@ func (rl *relay) publishFields() {
 
 // send queues a call that writes size bytes, and waits if the client is behind.
 func (rl *relay) send(size int, call func() error) error {
-	unsent := rl.queue(size, func() { rl.fail(call()) })
+	unsent, err := rl.queue(size, func() { rl.fail(call()) })
 	if unsent < highWater {
-		return rl.failure()
+		return err
 	}
 	t, onLoop := rl.srv.loop.Caller()
 	if onLoop && t == nil {
@@ -153,11 +154,11 @@ func (rl *relay) send(size int, call func() error) error {
 	return rl.failure()
 }
 
-func (rl *relay) queue(size int, call func()) (unsent int) {
+func (rl *relay) queue(size int, call func()) (unsent int, err error) {
 	rl.mu.Lock()
 	defer rl.mu.Unlock()
 	if rl.finished || rl.err != nil {
-		return 0
+		return 0, cmp.Or(rl.err, errFinished)
 	}
 	rl.unsent += size
 	rl.calls = append(rl.calls, func() {
@@ -168,7 +169,7 @@ func (rl *relay) queue(size int, call func()) (unsent int) {
 		rl.changed.Broadcast()
 	})
 	rl.changed.Broadcast()
-	return rl.unsent
+	return rl.unsent, nil
 }
 
 func (rl *relay) fail(err error) {

@@ -149,3 +149,17 @@ func TestShutdownHoldsForHTTP2(t *testing.T) {
 		}
 	})
 }
+
+func TestHTTP2WriterFailsOnceItsTaskHasReturned(t *testing.T) {
+	var kept http.ResponseWriter
+	s, c := serveHTTP2(t, evhttp.Options{OnLoop: true}, func(w http.ResponseWriter, _ *http.Request) { kept = w })
+	fetch(t, c, "GET", "https://"+s.addr, nil)
+	s.onLoop(func() {
+		if n, err := io.WriteString(kept, "late"); n != 0 || err == nil {
+			t.Errorf("Write returned %d and %v", n, err)
+		}
+		if http.NewResponseController(kept).Flush() == nil {
+			t.Error("Flush succeeded")
+		}
+	})
+}
