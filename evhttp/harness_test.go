@@ -26,7 +26,9 @@ import (
 const patience = 20 * time.Second
 
 func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("runtime.handleEvent"))
+	// The net/http server that tests compare with sleeps, after some replies, for longer than goleak waits.
+	lingering := goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait")
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("runtime.handleEvent"), lingering)
 }
 
 // A site is a server on a running loop, which the test's end closes.
