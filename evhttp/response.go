@@ -258,6 +258,11 @@ func (w *response) admit(n int) error {
 	if w.taken || w.finished.Load() {
 		return w.goneError()
 	}
+	if w.session.stalled.Load() > 0 {
+		if err := w.awaitTurn(); err != nil {
+			return err
+		}
+	}
 	if w.status == 0 {
 		w.setStatus(http.StatusOK)
 	}
@@ -272,6 +277,23 @@ func (w *response) admit(n int) error {
 		return http.ErrContentLength
 	}
 	return nil
+}
+
+// awaitTurn waits for a task that is suspended in the middle of a write, which another
+// would corrupt. Tasks have no locks with which to see to that themselves.
+func (w *response) awaitTurn() error {
+	x := w.session
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for x.current == w && !w.finished.Load() {
+		if x.stalled.Load() == 0 || x.err != nil {
+			return x.err
+		}
+		if err := x.wait(); err != nil {
+			return err
+		}
+	}
+	return w.goneError()
 }
 
 // flushWriter passes on the header, and what has been held back of the body.
@@ -303,6 +325,13 @@ func (s *sink) Write(p []byte) (int, error) {
 	defer x.mu.Unlock()
 	if err := x.output(prefix, payload, suffix); err != nil {
 		return 0, err
+	}
+	// No client holds back a body that is dropped, so an endless one would never let the loop run.
+	if len(payload) < len(p) && w.written > highWater && w.ctx.task != nil {
+		x.notify()
+		if err := x.awaitOutput(func() bool { return !x.notified }); err != nil {
+			return 0, err
+		}
 	}
 	return len(p), nil
 }

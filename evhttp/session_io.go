@@ -190,6 +190,10 @@ func (x *session) awaitOutput(enough func() bool) error {
 		} else if err != nil {
 			return x.fail(err)
 		}
+		if enough() {
+			x.announce() // for response.awaitTurn
+			break
+		}
 	}
 	return nil
 }
