@@ -170,8 +170,12 @@ func TestBacklogIsLimited(t *testing.T) {
 	closed := reportClose(s)
 	put(t, s, noise()[:limit])
 	put(t, s, noise()[:limit-s.Buffered()])
-	if n, err := s.Write([]byte{0}); n != 0 || !errors.Is(err, evloop.ErrBufferFull) {
-		t.Errorf("one byte past the limit: %d, %v", n, err)
+	past := 1
+	if testos.Portable { // where a goroutine goes on filling the socket
+		past = limit / 2
+	}
+	if n, err := s.Write(noise()[:past]); n != 0 || !errors.Is(err, evloop.ErrBufferFull) {
+		t.Errorf("%d bytes past the limit: %d, %v", past, n, err)
 	}
 	wantErr(t, closed.wait(t, l), evloop.ErrBufferFull)
 	wantReset(t, peer)
@@ -189,6 +193,7 @@ func TestLoopBacklogAbortsTheStreamFurthestBehind(t *testing.T) {
 	wantErr(t, closed.wait(t, l), evloop.ErrBufferFull)
 	wantReset(t, behindPeer)
 	beside(t, l, receives(peer, noise()[:2<<20]))
+	tickUntil(t, l, func() bool { return s.Buffered() == 0 })
 
 	put(t, s, noise()[:6<<20]) // all the room is back
 	s.OnClose(func(error) {})
