@@ -101,7 +101,9 @@ func (s *Stream) closeWith(cause error) {
 		return
 	}
 	s.life = lifeClosing
-	s.dropInput()
+	if s.discardsInput() {
+		s.dropInput()
+	}
 	s.updateActive()
 	if x := s.more; cause == nil && x != nil && x.readErr != nil && !isSystemError(x.readErr) {
 		cause = x.readErr // an alert that had arrived
@@ -487,9 +489,8 @@ func (s *Stream) finishRelease(cause error) {
 		closed = func() { s.tellObservers(streamClosed) }
 	}
 	s.finishThen(cause, closed)
-	cause = cmp.Or(cause, ErrClosed)
 	s.dropInput()
-	s.dropOutput(cause)
+	s.dropOutput(cause) // nil only if the bytes have all left, as after Detach
 	s.onData, s.onEnd = nil, nil
 	if s.origin != nil && s.origin.listener != nil {
 		s.origin.listener.connectionEnded()
@@ -511,7 +512,7 @@ func (s *Stream) finishRelease(cause error) {
 	s.stopTimeouts()
 	s.updateDelivery()
 	s.tellObservers(streamClosing)
-	s.cancelPipes(cause)
+	s.cancelPipes(cmp.Or(cause, ErrClosed))
 }
 
 // allStreams returns the open streams, which the caller may close as it goes.

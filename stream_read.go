@@ -104,11 +104,11 @@ func (s *Stream) Unread(p []byte) error {
 		s.reading = readEnding
 	}
 	x, blocks := s.extras(), &s.loop.streams.blocks
-	x.staleOffers = 0
 	if s.delivering {
 		x.givenBack = blocks.Prepend(x.givenBack, p)
 		return nil
 	}
+	x.staleOffers = 0
 	s.keepInFront(blocks.Prepend(s.detachInput(), p))
 	s.resumeInput()
 	return nil
@@ -414,7 +414,7 @@ func (s *Stream) offer(input []byte) {
 	defer func() { // also when a tick's panic leaves the run
 		s.delivering = false
 		switch {
-		case s.life > lifeDetaching:
+		case s.discardsInput():
 			blocks.Free(kept)
 			return
 		case kept != nil:
@@ -422,15 +422,19 @@ func (s *Stream) offer(input []byte) {
 		case len(rest) > 0:
 			s.keepInFront(blocks.Append(nil, rest))
 		}
-		if len(rest) < len(input) && s.more != nil {
-			s.more.staleOffers = 0
-		}
-		if s.more != nil && s.more.givenBack != nil {
-			s.keepGivenBack()
+		stale := len(rest) == len(input)
+		if x := s.more; x != nil {
+			stale = len(rest)+len(x.givenBack.Bytes()) == len(input)
+			if !stale {
+				x.staleOffers = 0
+			}
+			if x.givenBack != nil {
+				s.keepGivenBack()
+			}
 		}
 		if !returned {
 			s.scheduleRedelivery()
-		} else if len(rest) > 0 {
+		} else if len(rest) > 0 || stale {
 			s.limitInput()
 		}
 		if s.reading == readSuspended {
@@ -458,7 +462,9 @@ func (s *Stream) keepGivenBack() {
 	s.more.givenBack = nil
 	s.keepInFront(s.loop.streams.blocks.Prepend(s.detachInput(), b.Bytes()))
 	s.loop.streams.blocks.Free(b)
-	s.scheduleRedelivery()
+	if s.more.staleOffers < maxStaleOffers {
+		s.scheduleRedelivery()
+	}
 }
 
 // limitInput aborts streams until the kept input is within its limits.
@@ -510,12 +516,15 @@ func (s *Stream) readKept(p []byte) int {
 		x.leftover = x.leftover[n:]
 		return n
 	}
+	if s.reading == readSuspended {
+		return 0
+	}
 	if x := s.more; x.givenBack != nil {
 		n := copy(p, x.givenBack.Bytes())
 		x.givenBack = s.loop.streams.blocks.Consume(x.givenBack, n)
 		return n
 	}
-	if s.in == nil {
+	if s.in == nil || s.delivering { // what is being offered comes first
 		return 0
 	}
 	s.more.staleOffers = 0
@@ -523,6 +532,11 @@ func (s *Stream) readKept(p []byte) int {
 	n := copy(p, b.Bytes())
 	s.keepInFront(s.loop.streams.blocks.Consume(b, n))
 	return n
+}
+
+// discardsInput reports whether the stream is closing, with no handshake left that needs the input.
+func (s *Stream) discardsInput() bool {
+	return s.closed || s.life > lifeDetaching && s.reading != readSuspended
 }
 
 func (s *Stream) dropInput() { s.loop.streams.blocks.Free(s.detachInput()) }

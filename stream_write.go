@@ -1,6 +1,7 @@
 package evloop
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,8 @@ type mark interface {
 	// reached is called once the kernel has everything before the mark. A barrier that is
 	// not done is called again at the events that it waits for, and by the stream's next send.
 	reached() (waits Events, done bool)
-	// drop says that the mark will not be reached, or not finish.
+	// drop says that the mark will not be reached, or not finish. A nil cause means that
+	// the stream has been handed over with all its bytes sent.
 	drop(cause error)
 }
 
@@ -540,12 +542,12 @@ func (s *Stream) newFlush(done func(error)) *flushMark {
 }
 
 func (f *flushMark) reached() (waits Events, done bool) {
-	f.drop(f.err)
+	f.drop(nil)
 	return 0, true
 }
 
 func (f *flushMark) drop(cause error) {
-	f.err = cause
+	f.err = cmp.Or(cause, f.err)
 	f.stream.owed++
 	f.stream.loop.enqueue(f)
 }

@@ -58,6 +58,21 @@ func TestDetachInOnDataKeepsEveryByteInOrder(t *testing.T) {
 	})
 }
 
+func TestFlushAfterDetachReportsNoLoss(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var r detachReport
+	var flushed closeReport
+	s.OnData(eachLine(func(string) {
+		put(t, s, "switching")
+		s.Detach(t.Context(), r.done)
+		s.Flush(func(err error) { flushed.closed, flushed.err = true, err })
+	}))
+	put(t, peer, "upgrade\n")
+	must(t, r.wait(t, l))
+	must(t, errors.Join(r.conn.Close(), flushed.wait(t, l), receivesAll(peer, "switching")()))
+}
+
 func TestAdoptTakesADetachedConnectionBack(t *testing.T) {
 	eachTransport(t, func(t *testing.T, connect transport) {
 		l := newLoop(t, nil)

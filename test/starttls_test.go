@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -143,6 +144,69 @@ func TestCloseWaitsForStartTLS(t *testing.T) {
 	closed := reportClose(s)
 	beside(t, l, receivesAll(tls.Client(socket, localhostClient()), "bye"))
 	must(t, closed.wait(t, l))
+}
+
+func TestCloseAfterStartTLSInOnDataLetsTheHandshakeFinish(t *testing.T) {
+	for name, plain := range map[string][]byte{"at once": nil, "behind a backlog": noise()[:16<<20]} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			s, socket := overTCP(t, l)
+			closed := reportClose(s)
+			finish := func() {
+				put(t, s, "bye")
+				must(t, s.Close())
+			}
+			s.OnData(eachLine(func(string) {
+				put(t, s, plain)
+				s.StartTLS(t.Context(), streamIdentity().Server(), nil)
+				if plain == nil {
+					finish()
+				} else {
+					l.AfterFunc(0, finish)
+				}
+			}))
+			peer := tls.Client(&prefixedConn{&skippingConn{socket, len(plain)}, "PROXY\n"}, localhostClient())
+			beside(t, l, receivesAll(peer, "bye"))
+			must(t, closed.wait(t, l))
+		})
+	}
+}
+
+// skippingConn drops the first bytes of its input.
+type skippingConn struct {
+	net.Conn
+	skip int
+}
+
+func (c *skippingConn) Read(p []byte) (int, error) {
+	n, err := io.CopyN(io.Discard, c.Conn, int64(c.skip))
+	c.skip -= int(n)
+	if err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+func TestConnReadsNothingInTheClearAfterStartTLS(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var got []byte
+	var r closeReport
+	l.Async(t.Context(), func(*evloop.Task) error {
+		in := bufio.NewReader(s.Conn())
+		_, err := in.ReadString('\n')
+		ahead, _ := in.Peek(in.Buffered())
+		if err := errors.Join(err, s.Unread(ahead)); err != nil {
+			return err
+		}
+		s.StartTLS(t.Context(), streamIdentity().Server(), nil)
+		got, err = io.ReadAll(s.Conn())
+		return err
+	}, func(err error) { r.closed, r.err = true, err })
+	must(t, sendsAndEnds(peer, []byte("STARTTLS\ninjected command\n"))())
+	if err := r.wait(t, l); err == nil || len(got) > 0 {
+		t.Errorf("the task read %q, %v", got, err)
+	}
 }
 
 func TestStartTLSInATask(t *testing.T) {

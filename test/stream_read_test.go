@@ -288,3 +288,32 @@ func TestIdleTimeoutEndsAPeerThatStopsReading(t *testing.T) {
 	wantErr(t, reportClose(s).wait(t, l), os.ErrDeadlineExceeded)
 	wantReset(t, peer)
 }
+
+func TestOnDataMayGiveAPartialMessageBackWithUnread(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var tr trace
+	s.OnData(func(p []byte) int {
+		lines := strings.Split(string(p), "\n")
+		tr = append(tr, lines[:len(lines)-1]...)
+		must(t, s.Unread([]byte(lines[len(lines)-1])))
+		return len(p)
+	})
+	put(t, peer, "one\ntw")
+	tickUntil(t, l, func() bool { return len(tr) == 1 })
+	settle(t, l)
+	put(t, peer, "o\n")
+	tickUntil(t, l, func() bool { return len(tr) == 2 })
+	tr.want(t, "one", "two")
+}
+
+func TestInputThatOnDataKeepsGivingBackIsLimited(t *testing.T) {
+	l := newLoop(t, &evloop.Options{MaxInput: 1 << 10})
+	s, peer := overTCP(t, l)
+	s.OnData(func(p []byte) int {
+		must(t, s.Unread(p))
+		return len(p)
+	})
+	put(t, peer, noise()[:2<<10])
+	wantErr(t, reportClose(s).wait(t, l), evloop.ErrBufferFull)
+}

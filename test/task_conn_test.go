@@ -568,3 +568,29 @@ func TestReadTimeoutRunsOnlyWhileATaskWaitsInRead(t *testing.T) {
 	})
 	run(t, l)
 }
+
+func TestConnKeepsItsInputInOrderWhenAWriteFails(t *testing.T) {
+	testos.NeedResets(t)
+	testos.NeedSockets(t)
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var got []byte
+	var r closeReport
+	l.Async(t.Context(), func(*evloop.Task) error {
+		conn := s.Conn()
+		if _, err := conn.Read(make([]byte, 1)); err != nil {
+			return err
+		}
+		put(t, peer, "second")
+		resetPeer(t, peer)
+		awaitHangUp(t, s)
+		_, _ = conn.Write(noise()[:32<<10]) // the read reports the failure too
+		var err error
+		got, err = io.ReadAll(conn)
+		return err
+	}, func(err error) { r.closed, r.err = true, err })
+	put(t, peer, ">first ")
+	if err := r.wait(t, l); err == nil || string(got) != "first second" {
+		t.Errorf("the task read %q, %v", got, err)
+	}
+}
