@@ -56,7 +56,11 @@ func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	err := w.takeStream(func(s *evloop.Stream) {
 		if srv.opts.OnLoop {
 			s.SetThrottle(false)
-			c = &loopConn{Conn: s.Conn(), srv: srv, stream: s}
+			hijacked := &loopConn{Conn: s.Conn(), srv: srv, stream: s}
+			if w.hasLeft {
+				hijacked.cancelled = w.ctx.task
+			}
+			c = hijacked
 			detached <- nil
 			return
 		}
@@ -168,6 +172,9 @@ type loopConn struct {
 	net.Conn
 	srv    *Server
 	stream *evloop.Stream
+	// cancelled is the handler's task if the end of the client's input has cancelled it. That
+	// client may still be reading, so this task needs a stand-in too.
+	cancelled *evloop.Task
 }
 
 // Stream lets a protocol on callbacks reach the stream through a wrapper that has Hijack
@@ -196,15 +203,20 @@ func (c *loopConn) CloseWrite() (err error) {
 }
 
 func (c *loopConn) inTask(fn func()) error {
-	if _, onLoop := c.srv.loop.Caller(); onLoop {
+	t, onLoop := c.srv.loop.Caller()
+	if onLoop && (t == nil || t != c.cancelled) {
 		fn()
 		return nil
 	}
-	done := make(chan error, 1)
-	c.srv.startTask(func(*evloop.Task) error {
+	standIn := func(*evloop.Task) error {
 		fn()
 		return nil
-	}, func(err error) { done <- err })
+	}
+	if onLoop {
+		return t.Await(func(_ context.Context, done func(error)) { c.srv.loop.Async(context.Background(), standIn, done) })
+	}
+	done := make(chan error, 1)
+	c.srv.startTask(standIn, func(err error) { done <- err })
 	return <-done
 }
 

@@ -169,3 +169,27 @@ func TestFailureOfATakenStreamReachesNobodyElse(t *testing.T) {
 	s.settle()
 	s.dial().send(get("/next")).want(200, "/next")
 }
+
+func TestHijackAfterTheClientHasFinishedSending(t *testing.T) {
+	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
+		const repeats = 1 << 20
+		s := serve(t, opts, func(w http.ResponseWriter, r *http.Request) {
+			block(r, r.Context().Done())
+			c, _, err := w.(http.Hijacker).Hijack()
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			defer c.Close()
+			text, err := io.ReadAll(c)
+			wantError(t, err, nil)
+			_, err = io.WriteString(c, strings.Repeat(string(text), repeats))
+			wantError(t, err, nil)
+		})
+		c := s.dial().send(get("/") + "tunnel")
+		c.closeWrite()
+		if got, err := io.ReadAll(c); err != nil || string(got) != strings.Repeat("tunnel", repeats) {
+			t.Errorf("got %d bytes and %v", len(got), err)
+		}
+	})
+}
