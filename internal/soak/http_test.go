@@ -153,16 +153,29 @@ func (s *site) talk(c *client) error {
 	return nil
 }
 
+// pipeline sends n requests. It may stop inside the last one's header until the others have
+// been answered, so that the server must keep that part between requests.
 func (s *site) pipeline(c *client, n int, last bool) error {
+	const shortestHeader = 60
 	var requests bytes.Buffer
-	calls := make([]*call, n)
+	calls, lastBegins := make([]*call, n), 0
 	for i := range calls {
-		calls[i] = s.newCall(s.lastID.Add(1), c.rng.Uint64(), false)
+		calls[i], lastBegins = s.newCall(s.lastID.Add(1), c.rng.Uint64(), false), requests.Len()
 		s.unserved.Store(calls[i].id, nil)
 		calls[i].writeRequest(&requests, last)
 	}
-	return c.exchange(requests.Bytes(), false, func() error {
-		for _, call := range calls {
+	if c.rng.IntN(2) == 0 {
+		if err := c.makeCalls(requests.Next(lastBegins+c.rng.IntN(shortestHeader)), calls[:n-1]); err != nil {
+			return err
+		}
+		calls = calls[n-1:]
+	}
+	return c.makeCalls(requests.Bytes(), calls)
+}
+
+func (c *client) makeCalls(requests []byte, answered []*call) error {
+	return c.exchange(requests, false, func() error {
+		for _, call := range answered {
 			if err := c.expectReply(call); err != nil {
 				return err
 			}

@@ -104,14 +104,19 @@ func (m *mover) accept(s *evloop.Stream) { m.serve(s, 0) }
 
 // serve echoes the left bytes of a payload, and then follows moves.
 func (m *mover) serve(s *evloop.Stream, left int) {
-	pay, check, gone := m.owe("a moving stream's OnClose"), m.checkEarly, false
+	pay, check := m.owe("a moving stream's OnClose"), m.checkEarly
+	var gone, lateInput bool
 	s.OnClose(func(err error) {
 		pay()
 		check("a moving stream", err)
+		if lateInput && err == nil {
+			m.failf("a stream had input after it had begun to move")
+		}
 	})
 	s.OnData(func(p []byte) int {
-		if gone {
-			m.failf("a stream had input after it had moved")
+		if gone { // rightly, if a loop that is closing has refused the move
+			lateInput = true
+			return 0
 		}
 		if n := min(left, len(p)); n > 0 {
 			_, _ = s.Write(p[:n]) // a failure reaches OnClose
@@ -151,6 +156,7 @@ func (m *mover) detach(s *evloop.Stream, size int) {
 		pay()
 		if err != nil {
 			m.checkEarly("Detach", err)
+			s.Abort()
 			return
 		}
 		pay, onGoroutine := m.owe("a detached connection's job"), m.rng.IntN(size+1)
