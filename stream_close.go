@@ -456,6 +456,10 @@ func (s *Stream) stopLingering() {
 // finishDetach releases the stream, and returns its transport as a connection. With
 // ErrAgain, it must be called again once the stream is readable.
 func (s *Stream) finishDetach() (net.Conn, error) {
+	if err := s.extras().readErr; err != nil { // the kernel reports it only once
+		s.reset(err)
+		return nil, err
+	}
 	s.stopWatching() // only a transport without a descriptor makes its caller wait
 	conn, input, err := s.transport.(transport.Detacher).Detach()
 	if err != nil {

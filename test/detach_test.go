@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -153,4 +154,22 @@ func TestDetachLeavesAPipeAsItWas(t *testing.T) {
 	wantErr(t, report.wait(t, l), errors.ErrUnsupported)
 	put(t, s, "still open")
 	beside(t, l, receives(r, "still open"))
+}
+
+func TestDetachWithoutAFreeDescriptorResetsThePeer(t *testing.T) {
+	testos.NeedNative(t, "a Detach that takes a descriptor")
+	if !inOwnProcess(t) {
+		return
+	}
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	hoard := hoardDescriptors(t)
+	var r detachReport
+	s.Detach(t.Context(), r.done)
+	err := r.wait(t, l)
+	for _, f := range hoard {
+		must(t, f.Close())
+	}
+	wantErr(t, err, syscall.EMFILE)
+	wantReset(t, peer)
 }

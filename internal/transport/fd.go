@@ -196,11 +196,14 @@ func (f *FD) Return() {
 	}
 }
 
-// Detach implements [Detacher]. The descriptor is closed even if it fails.
+// Detach implements [Detacher]. The descriptor is closed even if it fails, and then with a reset.
 func (f *FD) Detach() (conn net.Conn, input []byte, err error) {
 	file := os.NewFile(uintptr(f.fd), "socket")
 	defer file.Close()
 	conn, err = net.FileConn(file)
+	if err != nil && f.kind == TCP {
+		sys.ResetOnClose(int(f.fd))
+	}
 	return conn, nil, err
 }
 
