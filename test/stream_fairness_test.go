@@ -60,17 +60,19 @@ func TestEvictionSparesTheNewcomer(t *testing.T) {
 		inCallback(t, l, func() { put(t, last, noise()[:reply]) })
 	}
 	beside(t, l, receives(lastPeer, noise()[:reply]))
-	tickUntil(t, l, func() bool { return l.Stats().Handles["stream"] <= 3 }) // a goroutine may have a write to end first
-	settle(t, l)
-	evicted := 0
-	for _, r := range reports {
-		if r.closed {
-			evicted++
-			wantErr(t, r.err, evloop.ErrBufferFull)
+	evicted := func() (n int) {
+		for _, r := range reports {
+			if r.closed {
+				n++
+				wantErr(t, r.err, evloop.ErrBufferFull)
+			}
 		}
+		return n
 	}
-	if evicted != 2 {
-		t.Errorf("%d streams were evicted", evicted)
+	tickUntil(t, l, func() bool { return evicted() >= 2 }) // a goroutine may have a write to end first
+	settle(t, l)
+	if n := evicted(); n != 2 {
+		t.Errorf("%d streams were evicted", n)
 	}
 }
 
