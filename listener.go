@@ -322,7 +322,6 @@ func (ln *Listener) connectionEnded() {
 }
 
 func (ln *Listener) ready(Events) {
-	ln.loop.sleepNext()
 	for i := 0; i < acceptsPerEvent && ln.accepting(); i++ {
 		c, err := ln.socket.Accept()
 		switch {

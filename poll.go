@@ -224,9 +224,6 @@ func (l *Loop) spin(deadline instant) (ready []readiness) {
 	return ready
 }
 
-// sleepNext is for an event after which no answer is about to come, so that polling would only cost CPU.
-func (l *Loop) sleepNext() { l.spinner.Skip() }
-
 // yieldSoon is for work just handed to a goroutine, which may have no processor but the loop's.
 func (l *Loop) yieldSoon() { l.yielder.Hurry() }
 

@@ -165,7 +165,6 @@ func (s *Stream) keepLingering() {
 	if x.linger == nil {
 		x.linger = &linger{timer: s.loop.newInternalTimer(realTimeTimer, s.checkLinger)}
 	}
-	s.loop.sleepNext()
 	x.linger.progressAt = s.loop.clock.real()
 	if !x.patient || s.writing == writeEnded {
 		x.linger.timer.Reset(quietPeer)
@@ -481,7 +480,6 @@ func (s *Stream) stopWatching() {
 
 func (s *Stream) finishRelease(cause error) {
 	s.life = lifeClosed
-	s.loop.sleepNext()
 	if cause != nil {
 		s.extras().closeCause = cause
 		if !s.hasOtherListener(cause) {

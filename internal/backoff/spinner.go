@@ -26,9 +26,6 @@ func (s *Spinner) Begin() bool {
 	return s.spinning
 }
 
-// Skip makes the next wait a sleep.
-func (s *Spinner) Skip() { s.afterEvent = false }
-
 // End notes whether the wait, of either kind, found an event.
 func (s *Spinner) End(found bool) {
 	s.afterEvent = found
