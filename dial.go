@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"syscall"
 	"time"
 
@@ -29,14 +28,6 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 	if err := cmp.Or(l.checkStart(ctx, at.kind), transport.CheckNetwork(network)); err != nil {
 		failRequest(l, connected, err)
 		return
-	}
-	if l.opts.Dialer == nil && l.bubble == nil && l.sim == nil {
-		c, begun := transport.Connect(network, address)
-		if begun {
-			m := &connectMark{stream: l.newDialled(c, address), network: network, connected: connected}
-			m.start(ctx, at)
-			return
-		}
 	}
 	connect := func(ctx context.Context) (transport.Connection, error) {
 		conn, err := l.connect(ctx, network, address)
@@ -75,59 +66,6 @@ func (l *Loop) newDialled(c transport.Connection, address string) *Stream {
 	from := newOrigin(c, nil)
 	from.host, _, _ = net.SplitHostPort(address) // empty for a path
 	return l.newStream(c, from)
-}
-
-// connectMark is a dial that the loop itself waits for, as the first thing in its stream's output.
-type connectMark struct {
-	request
-	stream    *Stream
-	network   string
-	connected func(*Stream, error)
-}
-
-func (m *connectMark) start(ctx context.Context, at site) {
-	s := m.stream
-	s.loop.requests.begin(m, at)
-	s.loop.watch(ctx, &m.request)
-	s.loop.pinClock()
-	s.Unref() // a shutdown counts it as the request
-	s.suspendInput()
-	s.queueBarrier(m)
-}
-
-func (m *connectMark) reached() (waits Events, done bool) {
-	s := m.stream
-	switch err := s.connectError(); {
-	case err == nil:
-		m.drop(nil)
-		s.unsuspendInput(readOpen)
-		return 0, true
-	case transport.WouldBlock(err):
-		return Writable, false
-	default:
-		m.cancel(os.NewSyscallError("connect", err))
-		return 0, false
-	}
-}
-
-func (m *connectMark) cancel(cause error) {
-	m.stream.reset(&net.OpError{Op: "dial", Net: m.network, Addr: m.stream.RemoteAddr(), Err: cause})
-}
-
-func (m *connectMark) drop(cause error) {
-	s, l := m.stream, m.stream.loop
-	l.requests.end(&m.request)
-	s.later(func() {
-		l.unpinClock()
-		s.Ref()
-		l.invoke(m.site.pc, func() {
-			if cause == nil && l.isOpen() && !s.isReleased() {
-				m.connected(s, nil)
-			} else {
-				m.connected(nil, cmp.Or(cause, ErrClosed))
-			}
-		})
-	})
 }
 
 // handOver gives done the outcome of a dial, inside a callback.

@@ -15,7 +15,6 @@ const CountsEnd = false
 
 const (
 	tcpKeepIdle = unix.TCP_KEEPALIVE
-	socketFlags = 0
 	fionread    = 0x4004667f
 )
 

@@ -19,7 +19,6 @@ const CountsEnd = true
 
 const (
 	tcpKeepIdle = unix.TCP_KEEPIDLE
-	socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	fionread    = unix.TIOCINQ
 )
 
