@@ -147,7 +147,7 @@ func (l *Loop) Run(ctx context.Context) error {
 			l.runTimers()
 			// As in libuv, a whole tick follows even if that pass fired the last timer.
 			for alive := true; alive && !l.interrupted(); alive = l.ownsWork() || l.alive() { // the first spares a call
-				l.tick(true)
+				l.tick(runDefault)
 			}
 		}
 	})
@@ -155,12 +155,12 @@ func (l *Loop) Run(ctx context.Context) error {
 }
 
 // RunOnce runs one tick. It sleeps until there is work, unless the tick began with some.
-func (l *Loop) RunOnce() error { return l.runOne(true) }
+func (l *Loop) RunOnce() error { return l.runOne(runOnce) }
 
 // RunNoWait runs one tick and never sleeps.
-func (l *Loop) RunNoWait() error { return l.runOne(false) }
+func (l *Loop) RunNoWait() error { return l.runOne(runNoWait) }
 
-func (l *Loop) runOne(wait bool) error {
+func (l *Loop) runOne(mode runMode) error {
 	if err := l.enter(); err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (l *Loop) runOne(wait bool) error {
 	l.tagged(func() {
 		l.runQueued()
 		if l.shouldTick() {
-			l.tick(wait && !l.busy())
+			l.tick(mode)
 		}
 	})
 	return l.fault

@@ -4,25 +4,38 @@ package evloop
 // the rest of the tick gets its turn. These passes share one passLimit.
 const pendingPassesAfterPoll = 8
 
+// runMode is libuv's uv_run_mode.
+type runMode uint8
+
+const (
+	runDefault runMode = iota
+	runOnce            // a tick that has had work does not sleep for more
+	runNoWait
+)
+
 // tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
 // nothing to do is not even called, since the calls would be most of an empty tick.
-func (l *Loop) tick(maySleep bool) {
-	l.beforePoll()
+func (l *Loop) tick(mode runMode) {
+	hadWork := l.beforePoll()
+	maySleep := mode == runDefault || mode == runOnce && !hadWork
 	l.poll(maySleep && !l.busy())
 	l.afterPoll()
 }
 
-func (l *Loop) beforePoll() {
+func (l *Loop) beforePoll() (hadWork bool) {
 	l.countTick()
 	if l.clock.isVirtual {
-		l.noticeCancellations()
+		hadWork = l.noticeCancellations()
 	}
+	hadWork = hadWork || l.busy()
 	if l.pending.Waiting() {
+		hadWork = true // also if it came a moment ago
 		l.runPending(passLimit)
 	}
 	l.runHooks(PhaseIdle, &l.idle)
 	l.runHooks(PhasePrepare, &l.prepare)
 	l.flush()
+	return hadWork
 }
 
 func (l *Loop) afterPoll() {

@@ -99,6 +99,18 @@ func TestRunOnceDoesNotSleepIfTheTickBeganWithWork(t *testing.T) {
 	tr.want(t, "post", "idle")
 }
 
+// The cancellation stands for a completion that arrives just after the run has begun.
+func TestRunOnceDoesNotSleepAfterWorkThatCameAsItBegan(t *testing.T) {
+	l := newVirtualLoop(t)
+	var tr trace
+	l.AfterFunc(time.Hour, tr.fn("timer"))
+	ctx, cancel := context.WithCancel(t.Context())
+	l.OnCancel(ctx, func(error) { tr.add("cancelled") })
+	cancel()
+	must(t, l.RunOnce())
+	tr.want(t, "cancelled")
+}
+
 func TestStopLetsTheTickFinish(t *testing.T) {
 	l := newLoop(t, nil)
 	var tr trace

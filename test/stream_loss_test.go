@@ -190,6 +190,7 @@ func TestEarlyReplyPassesThroughAProxy(t *testing.T) {
 	resetPeer(t, e.dstPeer)
 	awaitHangUp(t, e.dst)
 	beside(t, e.loop, receives(e.srcPeer, "too large"))
+	wantErr(t, e.srcClosed.wait(t, e.loop), syscall.ECONNRESET)
 	wantReset(t, e.srcPeer)
 }
 
