@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/evloop/evloop/internal/sys"
 )
 
 const (
@@ -131,6 +133,7 @@ func (c *Conn) Collect() (n int) {
 	if c.out.running && c.out.stalledFor() < writeGrace {
 		c.unlocked(runtime.Gosched) // its call may have returned
 	}
+	c.awaitWriter(0, finishLimit)
 	n, c.out.written = c.out.written, 0
 	return n
 }
@@ -282,11 +285,14 @@ func (c *Conn) endDrain() {
 	c.announce(Writable)
 }
 
-// awaitWriter waits until the writer has stopped, has been blocked for stall, or limit has passed.
+// awaitWriter waits until the writer has stopped, its peer has held it up for stall, or limit has passed.
 func (c *Conn) awaitWriter(stall, limit time.Duration) {
 	began := time.Now()
 	for c.out.running {
 		wait := stall - c.out.stalledFor()
+		if wait <= 0 && c.hasEmptySocket() { // so it only lacks a processor
+			wait = time.Millisecond
+		}
 		if !c.out.progressAt.IsZero() {
 			wait = min(wait, limit-time.Since(began))
 		}
@@ -296,6 +302,14 @@ func (c *Conn) awaitWriter(stall, limit time.Duration) {
 		stopped := c.writerStopped()
 		c.unlocked(func() { awaitFor(stopped, wait) })
 	}
+}
+
+// hasEmptySocket reports whether nothing is in the way of a write.
+func (c *Conn) hasEmptySocket() (empty bool) {
+	if sys.CountsOutput && c.isPrompt() && !c.layers.hasTLS {
+		c.withSocket(func(fd int) { empty = sys.Unacked(fd) == 0 })
+	}
+	return empty
 }
 
 // writerStopped returns a channel that closes when the writer stops, or nil if there is none.
