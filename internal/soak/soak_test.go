@@ -102,7 +102,12 @@ func (s *soak) checkHeap(round string, extra uint64) {
 	if s.maxHeap == 0 {
 		return
 	}
-	if now := liveHeap(); now > s.maxHeap+extra {
+	now := liveHeap()
+	// The runtime can hold on to a closed loop for a few more collections. A leak stays.
+	for tries := 0; now > s.maxHeap+extra && tries < 3; tries++ {
+		now = liveHeap()
+	}
+	if now > s.maxHeap+extra {
 		s.Errorf("%s left %d bytes of heap, want at most %d", round, now, s.maxHeap+extra)
 	}
 }
