@@ -227,6 +227,14 @@ func (f *File) use() {
 	f.setActive(true)
 }
 
+// isSettled reports whether the operations started so far have all taken effect.
+func (f *File) isSettled() bool { return f.ops.running == 0 && f.ops.waiting.Len() == 0 }
+
+// onceSettled calls fn, as no callback, after those operations or with why it cannot wait.
+func (f *File) onceSettled(pc uintptr, fn func(error)) {
+	f.start(context.Background(), &fileOp{kind: opTurn, done: func(_ int, err error) { fn(err) }, pc: pc})
+}
+
 func (f *File) release() {
 	f.users--
 	f.setActive(f.users > 0)
@@ -279,9 +287,10 @@ const (
 	opWrite
 	opStat
 	opSync
+	opTurn // does nothing but wait for those before it
 )
 
-var fileOpNames = [...]string{"File.ReadAt", "File.WriteAt", "File.Read", "File.Write", "File.Stat", "File.Sync"}
+var fileOpNames = [...]string{"File.ReadAt", "File.WriteAt", "File.Read", "File.Write", "File.Stat", "File.Sync", "SendFile"}
 
 func (k fileOpKind) hasOffset() bool  { return k == opReadAt || k == opWriteAt }
 func (k fileOpKind) atPosition() bool { return k == opRead || k == opWrite }
@@ -396,6 +405,8 @@ func (op *fileOp) complete() {
 func (op *fileOp) report() {
 	f, l := op.file, op.file.loop
 	switch {
+	case op.kind == opTurn:
+		op.done(0, op.err)
 	case op.done != nil:
 		l.invoke(op.pc, func() { op.done(op.n, op.err) })
 	case !op.kind.writes():
@@ -473,6 +484,10 @@ func (q *fileOpQueue) gather(first *fileOp) {
 }
 
 func (q *fileOpQueue) launch(op *fileOp) {
+	if op.kind == opTurn {
+		op.completeLater(nil)
+		return
+	}
 	lane := laneBlocking
 	if op.mayWait() {
 		lane = noLane

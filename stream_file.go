@@ -24,6 +24,7 @@ type fileMark struct {
 	toEnd           bool
 	done            func(int64, error)
 
+	early  bool // the file has yet to finish the operations that were started first
 	copies bool // by reading and writing, not with sendfile
 	buf    []byte
 	unsent []byte // of buf
@@ -37,7 +38,8 @@ type fileMark struct {
 //
 // The file takes its place in the output like a Write. Later writes, files, Flush,
 // CloseWrite and Close follow it, and so does f.Close; f's position is not used.
-// Until it is sent, the stream counts as above high water.
+// Until it is sent, the stream counts as above high water. It has what the writes to f that
+// were started earlier put there. Later ones do not wait for the peer, and may show too.
 //
 // A failure, a file that ends before n bytes ([io.ErrUnexpectedEOF]) or the end of ctx
 // aborts the stream, so that a cut transfer never looks whole. After Close or
@@ -68,6 +70,10 @@ func (s *Stream) SendFile(ctx context.Context, f *File, off, n int64, done func(
 	f.use()
 	l.requests.begin(m, site{"SendFile", funcPC(done)})
 	l.watch(ctx, &m.request)
+	if !f.isSettled() {
+		m.early = true
+		f.onceSettled(m.site.pc, m.fileSettled)
+	}
 	if !s.inReply() {
 		s.beginReply()
 	}
@@ -98,6 +104,17 @@ func (m *fileMark) fileError(err error) error {
 	return &fs.PathError{Op: "send", Path: m.file.Name(), Err: err}
 }
 
+func (m *fileMark) fileSettled(err error) {
+	m.early = false
+	switch {
+	case !m.inFlight():
+	case err != nil:
+		m.stream.reset(err)
+	default:
+		m.stream.send(nil)
+	}
+}
+
 func (m *fileMark) cancel(cause error) { m.stream.reset(cause) }
 
 func (m *fileMark) reached() (waits Events, done bool) {
@@ -105,7 +122,7 @@ func (m *fileMark) reached() (waits Events, done bool) {
 		m.unsent = m.unsent[m.stream.sendAhead(m.unsent):]
 	}
 	switch {
-	case !m.inFlight() || m.step != nil:
+	case !m.inFlight() || m.step != nil || m.early:
 	case len(m.unsent) > 0 || m.full:
 		m.full = false
 		return Writable, false

@@ -3,6 +3,7 @@ package test_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -226,4 +227,37 @@ func TestFileFailuresWithNoCallbackAreLoggedAndCancellationsAreNot(t *testing.T)
 	l.Open(t.Context(), missing+"2", nil)
 	run(t, l)
 	wantMention(t, logged, "File.Read", "missing1", "missing2")
+}
+
+func TestSendFileFollowsTheWritesStartedBeforeIt(t *testing.T) {
+	eachTransport(t, func(t *testing.T, connect transport) {
+		const records, size = 2000, 100
+		l, ctx := newLoop(t, nil), t.Context()
+		s, peer := connect(t, l)
+		f, want := openOnLoop(t, l, fileWith(t, nil), os.O_RDWR), noise()[:(records+1)*size]
+		for i := range records {
+			f.Write(ctx, want[i*size:][:size], nil)
+		}
+		f.WriteAt(ctx, want[records*size:], records*size, nil)
+		s.SendFile(ctx, f, 0, -1, nil)
+		must(t, errors.Join(f.Close(), s.Close()))
+		beside(t, l, receivesAll(peer, want))
+	})
+}
+
+func TestSendFileThatWaitsForWritesCanBeAborted(t *testing.T) {
+	l, ctx := newLoop(t, nil), t.Context()
+	s, _ := overTCP(t, l)
+	f := openOnLoop(t, l, fileWith(t, nil), os.O_RDWR)
+	f.Write(ctx, []byte("before"), nil)
+	var sent error
+	s.SendFile(ctx, f, 0, -1, func(_ int64, err error) { sent = err })
+	f.Write(ctx, []byte("after"), nil)
+	s.Abort()
+	closed := reportClose(f)
+	must(t, errors.Join(f.Close(), closed.wait(t, l)))
+	wantErr(t, sent, evloop.ErrClosed)
+	if got, _ := os.ReadFile(f.Name()); string(got) != "beforeafter" {
+		t.Errorf("the file has %q", got)
+	}
 }
