@@ -85,6 +85,7 @@ type streamExtras struct {
 	shortage  *shortage
 	loan      *loan
 	retry     *Timer // see offerLater
+	lateEnd   *lateEnd
 
 	readErr    error         // takes the place of the end of input
 	closeCause error         // what OnClose gets, unless something else goes wrong
@@ -313,7 +314,7 @@ func (s *Stream) mute(direction Events) {
 }
 
 func (s *Stream) updateActive() {
-	reading := s.onData != nil && !s.paused && s.reading != readEnded
+	reading := s.onData != nil && !s.paused && s.reading != readEnded && !s.isEndParked()
 	s.setActive((reading || s.hasIdleTimeout()) && s.life == lifeOpen)
 }
 

@@ -35,6 +35,13 @@ const (
 	staleOfferGap  = 10 * time.Millisecond
 )
 
+// lateEnd is the state of an end that OnEnd has put off with Unread.
+type lateEnd struct {
+	leastRest int   // that OnEnd has been given
+	repeats   uint8 // since that last fell
+	parked    bool  // it follows again only after progress, or a call from outside the callbacks
+}
+
 // OnData starts reading, or replaces the function that gets the input. It is given
 // all unconsumed bytes, valid during the call only, and returns how many it consumed.
 // While it makes progress and bytes remain it is called again, so it can parse one
@@ -59,8 +66,9 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 	s.loop.checkOwner("Stream.OnEnd")
 	require(fn != nil, "OnEnd", "callback")
 	if !s.closed {
-		held := s.holdsEnd()
+		held := s.holdsEnd() || s.isEndParked()
 		s.onEnd = fn
+		s.unparkEnd()
 		if held {
 			s.resumeInput()
 		}
@@ -91,8 +99,9 @@ func (s *Stream) Resume() {
 //	ahead, _ := r.Peek(r.Buffered())
 //	err := s.Unread(ahead)
 //
-// If the end has been delivered, it follows again. Unread fails if the stream is closing or
-// in a handshake.
+// If the end has been delivered, it follows again. An OnEnd that keeps giving back as much as
+// it got is soon no longer called, and the input waits for another reader, or for Pause and
+// Resume. Unread fails if the stream is closing or in a handshake.
 func (s *Stream) Unread(p []byte) error {
 	s.loop.checkOwner("Stream.Unread")
 	switch {
@@ -109,6 +118,7 @@ func (s *Stream) Unread(p []byte) error {
 		return nil
 	}
 	x.staleOffers = 0
+	s.unparkEnd()
 	s.keepInFront(blocks.Prepend(s.detachInput(), p))
 	s.resumeInput()
 	return nil
@@ -138,6 +148,7 @@ func (s *Stream) setPaused(paused bool) {
 	resumed := s.paused && !paused
 	s.paused = paused
 	if resumed {
+		s.unparkEnd()
 		s.resumeInput()
 	} else if paused {
 		s.updateActive()
@@ -147,6 +158,7 @@ func (s *Stream) setPaused(paused bool) {
 func (s *Stream) setReader(fn func([]byte) int) {
 	if s.more != nil {
 		s.recallInput()
+		s.unparkEnd()
 		s.more.unread = false
 	}
 	s.onData = fn
@@ -392,8 +404,12 @@ func (s *Stream) deliver(fresh []byte) {
 	case s.reading != readEnding || s.redelivering || !s.wantsInput():
 	case s.holdsEnd():
 		s.tellObservers(streamEndHeld)
-	default:
+	case !s.isEndParked():
 		s.deliverEnd()
+	case len(s.in.Bytes()) == 0: // there is nothing to keep for another reader
+		s.endRead()
+	default:
+		s.updateActive()
 	}
 }
 
@@ -607,7 +623,9 @@ func (s *Stream) deliverEnd() {
 	switch {
 	case fn != nil:
 		defer func() {
-			if s.reading != readEnding { // or else Unread has put input before it
+			if s.reading == readEnding { // Unread has put input before it
+				s.putOffEnd(len(rest.Bytes()))
+			} else {
 				s.endRead()
 			}
 		}()
@@ -616,6 +634,31 @@ func (s *Stream) deliverEnd() {
 		s.closeWhenIdle(io.ErrUnexpectedEOF)
 	default:
 		s.closeWhenIdle(nil)
+	}
+}
+
+// putOffEnd parks the end once OnEnd has given it back too often without progress.
+func (s *Stream) putOffEnd(rest int) {
+	e := s.more.lateEnd
+	if e == nil || rest < e.leastRest {
+		s.more.lateEnd = &lateEnd{leastRest: rest}
+		return
+	}
+	e.repeats = min(e.repeats+1, maxStaleOffers)
+	e.parked = e.repeats == maxStaleOffers
+}
+
+// isEndParked reports whether OnEnd would only be told again what it keeps giving back.
+func (s *Stream) isEndParked() bool {
+	x := s.more
+	return x != nil && x.lateEnd != nil && x.lateEnd.parked && len(s.in.Bytes()) >= x.lateEnd.leastRest &&
+		s.onEnd != nil && x.readErr == nil
+}
+
+// unparkEnd gives OnEnd one more call. Calls from OnEnd itself are overruled when it returns.
+func (s *Stream) unparkEnd() {
+	if x := s.more; x != nil && x.lateEnd != nil && !s.delivering {
+		x.lateEnd.parked = false
 	}
 }
 

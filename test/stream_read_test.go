@@ -317,3 +317,74 @@ func TestInputThatOnDataKeepsGivingBackIsLimited(t *testing.T) {
 	put(t, peer, noise()[:2<<10])
 	wantErr(t, reportClose(s).wait(t, l), evloop.ErrBufferFull)
 }
+
+func TestEndThatOnEndKeepsGivingBackWaitsForAnotherReader(t *testing.T) {
+	for name, goOn := range map[string]func(*testing.T, *evloop.Stream){
+		"PipeTo": func(t *testing.T, s *evloop.Stream) { s.PipeTo(t.Context(), s, nil) },
+		"OnData": func(_ *testing.T, s *evloop.Stream) { echoStream(s) },
+		"OnEnd": func(t *testing.T, s *evloop.Stream) {
+			s.OnEnd(func(rest []byte) {
+				put(t, s, rest)
+				s.Close()
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			s, peer := overTCP(t, l)
+			ends := 0
+			var wait func()
+			wait = func() {
+				s.OnData(func([]byte) int { return 0 })
+				s.OnEnd(func(rest []byte) {
+					if ends++; len(rest) == 0 || ends > 100 {
+						s.Close()
+						return
+					}
+					must(t, s.Unread(rest))
+					wait()
+				})
+			}
+			wait()
+			must(t, sendsAndEnds(peer, []byte("kept"))())
+			if run(t, l); ends < 2 || ends > 100 {
+				t.Fatalf("OnEnd was called %d times", ends)
+			}
+			goOn(t, s)
+			beside(t, l, receivesAll(peer, "kept"))
+		})
+	}
+}
+
+func TestOnEndThatAlwaysFinishesTheLastLineComesToAnEnd(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var lines trace
+	s.OnData(eachLine(lines.add))
+	s.OnEnd(func(rest []byte) {
+		if len(lines) > 100 {
+			t.Fatal("the end keeps coming")
+		}
+		must(t, s.Unread([]byte(string(rest)+"\n")))
+		_ = s.CloseWrite() // only the first counts
+	})
+	closed := reportClose(s)
+	must(t, sendsAndEnds(peer, []byte("last"))())
+	must(t, closed.wait(t, l))
+	wantMention(t, lines[0], "last")
+}
+
+func TestEndFollowsAgainForAsLongAsTheRestShrinks(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	s.OnData(func([]byte) int { return 0 })
+	s.OnEnd(func(rest []byte) {
+		if len(rest) == 0 {
+			s.Close()
+			return
+		}
+		put(t, s, rest[:1])
+		must(t, s.Unread(rest[1:]))
+	})
+	beside(t, l, sendsAndEnds(peer, noise()[:50]), receivesAll(peer, noise()[:50]))
+}
