@@ -173,3 +173,30 @@ func TestDetachWithoutAFreeDescriptorResetsThePeer(t *testing.T) {
 	wantErr(t, err, syscall.EMFILE)
 	wantReset(t, peer)
 }
+
+// The kernel reports a reset once, so the connection would show its new owner an orderly end.
+func TestDetachRefusesAStreamThatHasReadAReset(t *testing.T) {
+	testos.NeedResets(t)
+	for name, connect := range map[string]transport{"tcp": overTCP, "tls": overTLS, "wrapper": overWrapper} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			s, peer := connect(t, l)
+			closed, offers := reportClose(s), 0
+			var r detachReport
+			s.OnData(func([]byte) int {
+				if offers++; offers == 2 { // what was declined is offered again ahead of the reset
+					s.Detach(t.Context(), r.done)
+				}
+				return 0
+			})
+			put(t, peer, "x")
+			tickUntil(t, l, func() bool { return offers == 1 })
+			resetPeer(t, peer)
+			wantErr(t, r.wait(t, l), syscall.ECONNRESET)
+			wantErr(t, closed.wait(t, l), syscall.ECONNRESET)
+			if r.conn != nil {
+				t.Error("done got a connection")
+			}
+		})
+	}
+}
