@@ -323,7 +323,7 @@ func (t *transfer) setOffered(offered bool) {
 	}
 }
 
-func (t *transfer) answered(accepted bool) {
+func (t *transfer) answered(answer jsonline.Command) {
 	if !t.offered || len(t.unsent) > 0 {
 		return
 	}
@@ -331,7 +331,9 @@ func (t *transfer) answered(accepted bool) {
 	switch {
 	case t.over:
 		t.leaveChannel()
-	case accepted:
+	case answer.Declined:
+		t.finish(errNotTaken)
+	case answer.Name == jsonline.Ack:
 		t.finish(nil)
 	case t.resends == jsonline.MaxResends:
 		t.finish(errors.New("evloop: the peer refused the socket: it is closing, or has no room for it"))

@@ -26,10 +26,11 @@ var ErrMalformedMessage = errors.New("evloop: malformed message")
 var ErrNoParentIPC = child.ErrNoChannel
 
 // ErrNoSocket reports that a message has no socket of the kind that was asked for.
-var ErrNoSocket = errors.New("evloop: the message has no such socket")
+var ErrNoSocket = jsonline.ErrNoSocket
 
 var (
 	errReservedMessage = errors.New(`evloop: Send: a "cmd" that starts with NODE_ is reserved, and would not be delivered`)
+	errNotTaken        = errors.New("evloop: the peer did not take the socket")
 	errPeerLeft        = fmt.Errorf("evloop: the peer left with a socket unanswered: %w", syscall.EPIPE)
 )
 
@@ -118,7 +119,8 @@ func (c *IPC) OnMessage(fn func(message json.RawMessage)) {
 }
 
 // TakeStream returns the connection that came with the message which OnMessage's function is
-// being given, or [ErrNoSocket]. A socket that is not taken during that call is closed.
+// being given, or [ErrNoSocket]. A socket that is not taken during that call stays with a Go
+// sender, whose done gets an error. One from Node is closed.
 //
 // Like an accepted stream, it is throttled. Give any input that the sender had read, and put
 // in the message, to [Stream.Unread].
@@ -127,14 +129,10 @@ func (c *IPC) TakeStream() (*Stream, error) {
 	if !c.loop.isOpen() {
 		return nil, ErrClosed
 	}
-	socket, closed := c.inbox.TakeSocket(jsonline.Socket)
-	if socket == nil {
-		return nil, ErrNoSocket
-	}
-	conn, err := socket.Connection()
+	c.dropSocketIfMute()
+	conn, closed, err := c.inbox.TakeConnection()
 	if err != nil {
-		closed()
-		return nil, fmt.Errorf("evloop: TakeStream: %w", err)
+		return nil, takeError("TakeStream", err)
 	}
 	s := c.loop.newStream(conn, nil)
 	s.SetThrottle(true)
@@ -146,15 +144,27 @@ func (c *IPC) TakeStream() (*Stream, error) {
 // [Loop.ServeTLS]. Closing it does not remove a Unix socket's path.
 func (c *IPC) TakeListener() (net.Listener, error) {
 	c.loop.checkOwner("IPC.TakeListener")
-	socket, _ := c.inbox.TakeSocket(jsonline.Server)
-	if socket == nil {
-		return nil, ErrNoSocket
-	}
-	ln, err := socket.Listener()
+	c.dropSocketIfMute()
+	ln, err := c.inbox.TakeListener()
 	if err != nil {
-		return nil, fmt.Errorf("evloop: TakeListener: %w", err)
+		return nil, takeError("TakeListener", err)
 	}
 	return ln, nil
+}
+
+// dropSocketIfMute leaves the socket to its sender if this side has aborted the channel. The
+// sender gets no answer, so it goes on using its copy.
+func (c *IPC) dropSocketIfMute() {
+	if err := c.stream.closeError(); err != nil && !isSystemError(err) {
+		c.inbox.DropSocket()
+	}
+}
+
+func takeError(where string, err error) error {
+	if errors.Is(err, ErrNoSocket) {
+		return err
+	}
+	return fmt.Errorf("evloop: %s: %w", where, err)
 }
 
 // OnClose sets the close callback. See [Handle].
@@ -196,7 +206,7 @@ func (c *IPC) Send(message any) error {
 
 // SendStream sends message with a TCP or Unix connection, which moves to the peer: Node
 // gets a net.Socket, and Go calls [IPC.TakeStream]. What was written to s leaves first, and
-// meanwhile s neither reads nor takes writes. Once the peer has the socket, done gets nil and
+// meanwhile s neither reads nor takes writes. Once the peer has taken it, done gets nil and
 // s closes with nil, which its client does not notice. Later messages wait for that.
 //
 // Input that s has read cannot go with the socket, so it must all have been consumed, at the
@@ -212,7 +222,7 @@ func (c *IPC) SendStream(ctx context.Context, message any, s *Stream, done func(
 }
 
 // SendListener sends message with a duplicate of a listening socket: Node gets a net.Server,
-// and Go calls [IPC.TakeListener]. Once the peer has it, done gets nil; later messages wait
+// and Go calls [IPC.TakeListener]. Once the peer has taken it, done gets nil; later messages wait
 // for that. Both processes then accept, until one closes its listener, which the sender may
 // do as soon as this returns. It is a [*Listener], a [*net.TCPListener] or a [*net.UnixListener].
 func (c *IPC) SendListener(ctx context.Context, message any, ln interface{ File() (*os.File, error) }, done func(error)) {
@@ -313,7 +323,7 @@ func (c *IPC) sendWaiting() {
 		return
 	}
 	c.waiting.stop()
-	if c.closing && (c.sending == nil || c.sending.over) {
+	if c.closing && (c.sending == nil || c.sending.over) && !c.inbox.HasSocket() { // which is owed an answer
 		c.stream.closeWith(nil)
 	}
 }
@@ -385,6 +395,7 @@ func (d *ipcDelivery) run(l *Loop) {
 	defer func() { // also when a callback's panic leaves the run
 		c.scheduled = false
 		c.inbox.DropSocket()
+		c.sendWaiting()
 		c.scheduleDelivery()
 		c.closeIfDone()
 	}()
@@ -430,9 +441,9 @@ func (c *ipcChannel) Reply(line []byte) {
 	}
 }
 
-func (c *ipcChannel) Answered(accepted bool) {
+func (c *ipcChannel) Answered(answer jsonline.Command) {
 	if c.sending != nil {
-		c.sending.answered(accepted)
+		c.sending.answered(answer)
 	}
 }
 

@@ -3,7 +3,6 @@
 package test_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -26,6 +25,8 @@ import (
 const (
 	ackLine  = `{"cmd":"NODE_HANDLE_ACK"}` + "\n"
 	nackLine = `{"cmd":"NODE_HANDLE_NACK"}` + "\n"
+	// declineLine is an Ack to Node, which would answer a Nack by repeating the message.
+	declineLine = `{"cmd":"NODE_HANDLE_ACK","declined":true}` + "\n"
 )
 
 func channelOn(t *testing.T, l *evloop.Loop, fd int) *evloop.IPC {
@@ -288,7 +289,7 @@ func TestLoopCloseEndsEveryTransferAndClosesHeldSockets(t *testing.T) {
 	must(t, c.Send(4))
 	beside(t, l, getsHandle(other, ""))
 	sendHandle(t, other, "net.Socket", tcpUnder(peer))
-	beside(t, l, receives(other, ackLine))
+	settle(t, l)
 	wantErr(t, l.Close(), evloop.ErrClosed)
 	for _, r := range reports {
 		wantErr(t, r.err, evloop.ErrClosed)
@@ -309,12 +310,13 @@ func TestReceiverAnswersWhateverComes(t *testing.T) {
 	beside(t, l, receives(other, nackLine))
 	for _, kind := range []string{"net.Server", "dgram.Socket"} {
 		sendHandle(t, other, kind, tcpUnder(peer))
-		beside(t, l, receives(other, ackLine))
+		beside(t, l, receives(other, declineLine))
 	}
 	file, err := os.Open(os.DevNull)
 	must(t, err)
 	sendHandle(t, other, "net.Socket", file)
 	must(t, file.Close())
+	beside(t, l, receives(other, declineLine))
 	tickUntil(t, l, func() bool { return len(tr) == 3 })
 	if tr[0] != evloop.ErrNoSocket.Error() || tr[1] != tr[0] || !strings.Contains(tr[2], "TakeStream") {
 		t.Errorf("got %q", tr)
@@ -328,23 +330,85 @@ func TestHeldSocketsAreBoundedAndWaitForAListener(t *testing.T) {
 	l := newLoop(t, nil)
 	c, other := rawChannel(t, l)
 	_, peer := overTCP(t, l)
-	answers, held := bufio.NewReader(other), 0
-	for answer := ackLine; answer == ackLine && held < 1000; held++ {
+	const limit = 128
+	for range limit + 1 { // unlike Node, it waits for no answer
 		sendHandle(t, other, "net.Socket", tcpUnder(peer))
-		beside(t, l, func() (err error) {
-			answer, err = answers.ReadString('\n')
-			return err
-		})
+		must(t, l.RunNoWait())
 	}
+	beside(t, l, receives(other, nackLine))
 	taken := 0
 	c.OnMessage(func(json.RawMessage) {
 		_, err := c.TakeStream()
 		must(t, err)
 		taken++
 	})
-	if settle(t, l); taken != 128 || held != taken+1 {
-		t.Errorf("took %d of %d", taken, held)
+	if beside(t, l, receives(other, strings.Repeat(ackLine, limit))); taken != limit {
+		t.Errorf("took %d", taken)
 	}
+}
+
+func TestSenderKeepsASocketThatIsNotTaken(t *testing.T) {
+	for name, receive := range map[string]func(*testing.T, *evloop.Loop, *evloop.IPC){
+		"ignored": func(t *testing.T, l *evloop.Loop, c *evloop.IPC) {
+			var tr trace
+			c.OnMessage(func(m json.RawMessage) { tr.add(string(m)) })
+			tickUntil(t, l, func() bool { return len(tr) == 3 })
+			tr.want(t, "1", "2", "3")
+		},
+		"closed while it is held": func(t *testing.T, l *evloop.Loop, c *evloop.IPC) {
+			settle(t, l)
+			must(t, c.Close())
+		},
+		"closed during its call": func(t *testing.T, _ *evloop.Loop, c *evloop.IPC) {
+			c.OnMessage(func(json.RawMessage) { must(t, c.Close()) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			logger, _ := textLogger()
+			l := newLoop(t, &evloop.Options{Logger: logger})
+			a, b := channelPair(t, l)
+			s, peer := overTCP(t, l)
+			ln, err := l.Listen("tcp", anyLoopbackPort, echoStream)
+			must(t, err)
+			stream, listener := sendStream(t.Context(), a, 1, s), new(closeReport)
+			a.SendListener(t.Context(), 2, ln, listener.record)
+			must(t, a.Send(3))
+			receive(t, l, b)
+			wantMention(t, stream.wait(t, l), "did not take")
+			if listener.wait(t, l) == nil {
+				t.Error("the listener counts as sent")
+			}
+			wantEcho(t, l, s, peer)
+		})
+	}
+}
+
+func TestSocketTakenAfterCloseIsAcknowledged(t *testing.T) {
+	l := newLoop(t, nil)
+	a, b := channelPair(t, l)
+	s, peer := overTCP(t, l)
+	b.OnMessage(func(json.RawMessage) {
+		must(t, b.Close())
+		taken, err := b.TakeStream()
+		must(t, err)
+		saysAndCloses("taken")(taken)
+	})
+	closed := reportClose(b)
+	must(t, errors.Join(sendStream(t.Context(), a, 1, s).wait(t, l), closed.wait(t, l)))
+	beside(t, l, receivesAll(peer, "taken"))
+}
+
+func TestNodeSendsASocketThatIsNotTakenOnce(t *testing.T) {
+	logger, _ := textLogger()
+	l := newLoop(t, &evloop.Options{Logger: logger})
+	p := fork(t, l, nodeScript(t, `const server = require('net').createServer().listen(0, '127.0.0.1', () => {
+		process.send(1, server);
+		process.send(2, () => server.close());
+	})`))
+	var tr trace
+	p.IPC.OnMessage(func(m json.RawMessage) { tr.add(string(m)) })
+	run(t, l)
+	tr.want(t, "1", "2")
 }
 
 func TestSendListenerTakesOnlyListeners(t *testing.T) {

@@ -16,6 +16,9 @@ type Command struct {
 	// Key names the server of Node's that accepted a connection.
 	Key   string `json:"key,omitempty"`
 	Count *int   `json:"count,omitempty"`
+	// Declined marks the Ack of a Handle whose message was not wanted with its descriptor. Node
+	// ignores the field, whereas after a Nack it would deliver the message again.
+	Declined bool `json:"declined,omitempty"`
 }
 
 // The commands that pass a descriptor. After a Handle its sender sends nothing but answers
@@ -68,5 +71,6 @@ func parseCommand(message []byte) (c Command, ok bool) {
 		return s
 	}
 	c = Command{Name: text("cmd"), Type: text("type"), Message: fields["msg"], Key: text("key")}
+	c.Declined = string(fields["declined"]) == "true"
 	return c, strings.HasPrefix(c.Name, internalPrefix) && c.Name != internalPrefix
 }

@@ -1,12 +1,18 @@
 package jsonline
 
 import (
+	"errors"
+	"net"
+
 	"github.com/evloop/evloop/internal/queue"
 	"github.com/evloop/evloop/internal/transport"
 )
 
 // maxHeldSockets is how many may wait for their messages to be taken. More are refused.
 const maxHeldSockets = 128
+
+// ErrNoSocket reports that a message has no socket of the kind that was asked for.
+var ErrNoSocket = errors.New("evloop: the message has no such socket")
 
 // A Channel is the connection that an Inbox is fed from.
 type Channel interface {
@@ -15,13 +21,14 @@ type Channel interface {
 	// Reply sends a line now, ahead of any messages that are waiting for an answer.
 	Reply(line []byte)
 	// Answered is told of an Ack or a Nack.
-	Answered(accepted bool)
-	// Dropped is told of a socket that was acknowledged, and then closed unused.
+	Answered(answer Command)
+	// Dropped is told of a socket that was closed unused.
 	Dropped()
 }
 
 // Inbox is the receiving side of the protocol. It holds messages and their sockets until
-// they are taken, and answers Node's own.
+// they are taken, and answers Node's own. A socket is acknowledged only once its fate is
+// known, so that its sender still has it if nobody here wants it.
 type Inbox struct {
 	channel Channel
 	decoder Decoder
@@ -70,22 +77,35 @@ func (in *Inbox) Next() []byte {
 	return in.decoder.Next()
 }
 
-// TakeSocket returns the socket of the latest message if it is of that type, or else nil.
-// Call closed once it has been closed.
-func (in *Inbox) TakeSocket(kind string) (socket transport.Passed, closed func()) {
+// HasSocket reports whether the latest message has a socket that is yet to be taken or dropped.
+func (in *Inbox) HasSocket() bool { return in.current.socket != nil }
+
+// TakeConnection takes the socket of the latest message. Call closed once it has been closed.
+func (in *Inbox) TakeConnection() (conn transport.Connection, closed func(), err error) {
 	p := in.current
-	if p.socket == nil || p.kind != kind {
-		return nil, nil
+	if p.kind != Socket {
+		return conn, nil, ErrNoSocket
 	}
-	in.current = parcel{}
-	return p.socket, func() { in.reply(in.census.closed(p.key)) }
+	conn, err = p.socket.Connection()
+	in.settle(err == nil)
+	return conn, func() { in.reply(in.census.closed(p.key)) }, err
+}
+
+// TakeListener takes the listening socket of the latest message.
+func (in *Inbox) TakeListener() (net.Listener, error) {
+	if in.current.kind != Server {
+		return nil, ErrNoSocket
+	}
+	ln, err := in.current.socket.Listener()
+	in.settle(err == nil)
+	return ln, err
 }
 
 // DropSocket closes the socket of the latest message, unless it was taken.
 func (in *Inbox) DropSocket() {
-	if socket, closed := in.TakeSocket(in.current.kind); socket != nil {
-		socket.Close()
-		closed()
+	if in.HasSocket() {
+		in.current.socket.Close()
+		in.settle(false)
 		in.channel.Dropped()
 	}
 }
@@ -118,14 +138,14 @@ func (in *Inbox) obey(c Command) (deliver bool) {
 	case Handle:
 		return in.accept(c)
 	case Ack, Nack:
-		in.channel.Answered(c.Name == Ack)
+		in.channel.Answered(c)
 	default:
 		in.reply(in.census.answer(c))
 	}
 	return false
 }
 
-// accept answers a Handle, and reports whether with an Ack.
+// accept holds the socket of a Handle or answers at once, and reports whether to deliver its message.
 func (in *Inbox) accept(c Command) bool {
 	socket := in.channel.TakeDescriptor()
 	usable := c.Message != nil && (c.Type == Socket || c.Type == Server)
@@ -143,9 +163,19 @@ func (in *Inbox) accept(c Command) bool {
 	}
 	if !usable { // a refusal would only make Node send it again, and then drop the message
 		in.channel.Dropped()
+		in.reply(Command{Name: Ack, Declined: true}.Line())
 	}
-	in.reply(Command{Name: Ack}.Line())
 	return true
+}
+
+// settle tells the sender what has become of the latest message's socket.
+func (in *Inbox) settle(taken bool) {
+	key := in.current.key
+	in.current = parcel{}
+	in.reply(Command{Name: Ack, Declined: !taken}.Line())
+	if !taken {
+		in.reply(in.census.closed(key))
+	}
 }
 
 func (in *Inbox) reply(line []byte) {
