@@ -84,3 +84,24 @@ func TestFullTerminalDoesNotSpin(t *testing.T) {
 	put(t, s, noise()[:1<<20])
 	settle(t, l)
 }
+
+// A socket's low-water mark blocks a read after a poll has promised input, as it does when
+// another reader takes that input first.
+func TestClosingStdinEndsAReadThatBlocksAfterAll(t *testing.T) {
+	l := newLoop(t, nil)
+	ours, far := testos.SocketPair(t)
+	defer far.Close()
+	fd := int(ours.Fd())
+	must(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 2))
+	s := openStandard(t, &os.Stdin, ours, l.Stdin)
+	outputOf(s)
+	put(t, far, "x")
+	tickUntil(t, l, func() bool {
+		waiting, err := unix.IoctlGetInt(fd, unix.SIOCINQ)
+		must(t, err)
+		return waiting == 0
+	})
+	closed := reportClose(s)
+	must(t, s.Close())
+	must(t, closed.wait(t, l))
+}

@@ -10,13 +10,15 @@ import (
 )
 
 // Blocking reads or writes a descriptor that has to stay blocking, in a way that can be
-// interrupted: it waits in poll, and then moves no more than is sure not to block.
+// interrupted: it waits in poll, and then moves no more than poll has promised. If another
+// reader or writer gets there first, the call blocks after all, and only Linux can end it.
 type Blocking struct {
 	fd           int
 	bell         [2]int // a pipe that Interrupt writes to
 	disk         bool   // it never waits for another process
 	fifo, device bool
 	interrupted  atomic.Bool
+	call         blockingCall
 }
 
 // NewBlocking works on a duplicate of fd.
@@ -42,7 +44,7 @@ func (b *Blocking) Read(p []byte) (int, error) {
 	if !b.await(pollIn, syscall.O_RDONLY) || b.interrupted.Load() {
 		return 0, syscall.EAGAIN
 	}
-	return Retry(func() (int, error) { return syscall.Read(b.fd, p) })
+	return b.move(syscall.Read, p, b.bell[1])
 }
 
 // Write waits for room, and writes as much of p as it can without waiting again. Once
@@ -57,7 +59,7 @@ func (b *Blocking) Write(p []byte) (n int, err error) {
 			piece = piece[:min(len(piece), writeRoom(b.fd))]
 		}
 		var wrote int
-		wrote, err = Retry(func() (int, error) { return syscall.Write(b.fd, piece) })
+		wrote, err = b.move(syscall.Write, piece, b.bell[0])
 		n += wrote
 	}
 	return n, err
@@ -81,6 +83,7 @@ func (b *Blocking) await(event int16, access int) bool {
 func (b *Blocking) Interrupt() {
 	if !b.interrupted.Swap(true) {
 		_, _ = syscall.Write(b.bell[1], []byte{0}) // the pipe is empty and has a reader
+		b.cutCall()
 	}
 }
 

@@ -28,6 +28,7 @@ type blocking struct {
 	mu     sync.Mutex
 	state  transferState
 	closed bool
+	giveUp *time.Timer // on a transfer that Close could not end
 
 	// A running transfer owns these.
 	buf []byte
@@ -112,10 +113,7 @@ func (b *blocking) AwaitWritable(d time.Duration) {
 
 func (b *blocking) Finish() {
 	b.file.Interrupt()
-	if b.finished != nil {
-		<-b.finished
-	}
-	b.inPlace = true
+	b.inPlace = b.finished == nil || awaitFor(b.finished, abandonAfter)
 }
 
 func (b *blocking) Close(bool) (done bool) {
@@ -124,6 +122,7 @@ func (b *blocking) Close(bool) (done bool) {
 	b.closed = true
 	if b.state == transferRunning {
 		b.file.Interrupt()
+		b.giveUp = time.AfterFunc(abandonAfter, func() { b.notifier.Notify(Closed) })
 		return false
 	}
 	b.release()
@@ -141,11 +140,15 @@ func (b *blocking) start(transfer func([]byte) (int, error), news Events) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.state = transferDone
-		if b.closed {
-			b.release()
-			news = Closed
+		if !b.closed {
+			b.notifier.Notify(news)
+			return
 		}
-		b.notifier.Notify(news)
+		b.release()
+		awaited := b.giveUp.Stop()
+		if awaited {
+			b.notifier.Notify(Closed)
+		}
 	}()
 }
 
