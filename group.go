@@ -291,8 +291,8 @@ func (set *portSet) join(l *Loop, key portKey, onAccept func(*Stream)) (*Listene
 		return nil, err
 	}
 	source := &portSource{set: set, port: p, loop: l}
-	ln := l.newListener(source, onAccept)
-	source.listener = ln
+	ln := l.newListener(key, source, onAccept)
+	source.listener, ln.duplicated = ln, p.acceptor.duplicated
 	p.sources = append(p.sources, source)
 	return ln, nil
 }
@@ -507,6 +507,19 @@ func (s *portSource) drain() (more bool) {
 	s.draining.start(s.listener, s.listener.site())
 	s.notifier.Notify(transport.Readable)
 	return true
+}
+
+// handOver leaves the port for a Close, and returns the clients that no other loop will serve.
+func (s *portSource) handOver() (held []transport.Connection) {
+	held, s.left = s.left, nil
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	if len(s.port.sources) == 1 && s.port.sources[0] == s {
+		s.port.stop()
+		held = s.worker.Drain(true)
+	}
+	s.set.removeLocked(s.is)
+	return held
 }
 
 func (s *portSource) is(other *portSource) bool { return other == s }

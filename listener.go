@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"github.com/evloop/evloop/internal/backoff"
@@ -39,7 +40,8 @@ type Listener struct {
 
 	unidentified map[*Stream]*job // clients whose wrapper is reading a header, or shaking hands
 
-	duplicated bool                   // File has been called, so Close may be a hand-over
+	duplicated *atomic.Bool           // File has been called, by any loop on the port, so Close may be a hand-over
+	given      bool                   // to Serve, so it may have come from another process
 	held       []transport.Connection // accepted ahead of that Close, and still to be served
 
 	conns, maxConns int
@@ -110,7 +112,7 @@ func (l *Loop) listen(key portKey, onAccept func(*Stream)) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.newListener(socket, onAccept), nil
+	return l.newListener(key, socket, onAccept), nil
 }
 
 func (l *Loop) openPort(key portKey) (transport.Listener, error) {
@@ -123,8 +125,8 @@ func (l *Loop) openPort(key portKey) (transport.Listener, error) {
 	return l.sim.host.Listen(key.network, key.address)
 }
 
-func (l *Loop) newListener(socket transport.Listener, onAccept func(*Stream)) *Listener {
-	ln := &Listener{handle: l.newHandle(), socket: socket, onAccept: onAccept}
+func (l *Loop) newListener(key portKey, socket transport.Listener, onAccept func(*Stream)) *Listener {
+	ln := &Listener{handle: l.newHandle(), socket: socket, onAccept: onAccept, given: key.socket != nil, duplicated: new(atomic.Bool)}
 	ln.retry = l.newInternalTimer(realTimeTimer, ln.updateInterest)
 	socket.Start(l.newNotifier(ln))
 	if fd, ok := socket.Number(); ok {
@@ -177,22 +179,22 @@ func (ln *Listener) File() (*os.File, error) {
 	case err != nil:
 		return nil, fmt.Errorf("evloop: Listener.File: %w", err)
 	}
-	ln.duplicated = true
+	ln.duplicated.Store(true)
 	return file, nil
 }
 
 // Close stops listening. It removes a Unix socket's path, unless a duplicate from
 // [Listener.File] is still open, in any process. See [Handle].
 //
-// Clients in a handshake are dropped, unless File has been called. No successor can get the
-// clients that this listener has already taken from the socket, so then they still reach
-// onAccept, before the close callback.
+// Clients in a handshake are dropped, unless File has been called or the socket of Serve is
+// still open elsewhere. No successor can get the clients that this listener has already taken
+// from the socket, so then they still reach onAccept, before the close callback.
 func (ln *Listener) Close() error {
 	ln.loop.checkOwner("Listener.Close")
 	if ln.stopped {
 		return ErrClosed
 	}
-	if ln.duplicated && ln.loop.isOpen() {
+	if (ln.given || ln.duplicated.Load()) && ln.loop.isOpen() {
 		ln.handOver()
 	} else {
 		ln.abort(nil)
@@ -200,16 +202,25 @@ func (ln *Listener) Close() error {
 	return nil
 }
 
-// handOver is closeIntake with no callback inside the call.
+// handOver is closeIntake with no callback inside the call, if the socket has a successor.
 func (ln *Listener) handOver() {
-	if d, ok := ln.socket.(transport.Drainer); ok {
-		ln.held = d.Drain()
+	switch socket := ln.socket.(type) {
+	case *portSource:
+		ln.held = socket.handOver()
+	case transport.Drainer:
+		ln.held = socket.Drain()
+	}
+	ln.stop(nil)
+	if ln.clients() > 0 && !ln.duplicated.Load() && !transport.IsListening(ln.Addr()) {
+		ln.abort(nil)
 	}
 	for range ln.held {
 		ln.loop.Immediate(ln.takeNextHeld)
 	}
-	ln.stop(nil)
 }
+
+// clients counts those that have left the socket and have yet to reach onAccept.
+func (ln *Listener) clients() int { return ln.handshakes.Len() + len(ln.unidentified) + len(ln.held) }
 
 func (ln *Listener) takeNextHeld() {
 	if len(ln.held) == 0 { // the listener has been aborted
@@ -286,7 +297,7 @@ func (ln *Listener) endpointClosed() {
 }
 
 func (ln *Listener) finishIfIdle() {
-	if ln.stopped && !ln.closed && ln.handshakes.Len()+len(ln.unidentified)+len(ln.held) == 0 && !ln.closing.inFlight() {
+	if ln.stopped && !ln.closed && ln.clients() == 0 && !ln.closing.inFlight() {
 		ln.finish(ln.cause)
 	}
 }

@@ -4,6 +4,7 @@ package test_test
 
 import (
 	"crypto/tls"
+	"errors"
 	"io"
 	"io/fs"
 	"net"
@@ -154,4 +155,78 @@ func TestClosingADuplicatedListenerLetsHandshakesFinish(t *testing.T) {
 	client := identity.Client()
 	client.ServerName = "localhost"
 	beside(t, l, receivesAll(tls.Client(dialPeer(t, ln.Addr()), client), "served"))
+}
+
+// countingListener tells of each client that has left the kernel's queue.
+type countingListener struct {
+	net.Listener
+	accepted chan struct{}
+}
+
+func (ln countingListener) Accept() (net.Conn, error) {
+	conn, err := ln.Listener.Accept()
+	if err == nil {
+		ln.accepted <- struct{}{}
+	}
+	return conn, err
+}
+
+func TestClosingAnInheritedListenerLosesNoClient(t *testing.T) {
+	for _, network := range []string{"tcp", "unix"} {
+		for _, kind := range []string{"bare", "wrapped", "group"} {
+			t.Run(network+" "+kind, func(t *testing.T) {
+				l, clients := newLoop(t, nil), make([]func() error, 16)
+				first, err := net.Listen(network, map[string]string{"tcp": anyLoopbackPort, "unix": unixSocketPath(t)}[network])
+				must(t, err)
+				file, err := first.(interface{ File() (*os.File, error) }).File()
+				must(t, err)
+				socket, err := net.FileListener(file)
+				must(t, errors.Join(err, file.Close()))
+				accepted := make(chan struct{}, len(clients))
+				if kind != "bare" {
+					socket = countingListener{socket, accepted}
+				}
+				for i := range clients {
+					clients[i] = receivesAll(dialPeer(t, first.Addr()), "served")
+				}
+				serveOneAndClose := func(l *evloop.Loop, _ int) (err error) {
+					var ln *evloop.Listener
+					ln, err = l.Serve(socket, func(s *evloop.Stream) {
+						saysAndCloses("served")(s)
+						_ = ln.Close() // only the first counts
+					})
+					return err
+				}
+				if kind == "group" {
+					g, err := evloop.NewGroup(&evloop.GroupOptions{Loops: 1})
+					must(t, err)
+					must(t, errors.Join(g.Start(serveOneAndClose), g.Wait()))
+				} else {
+					must(t, serveOneAndClose(l, 0))
+					for i := 0; kind == "wrapped" && i < len(clients); i++ {
+						await(t, accepted)
+					}
+					run(t, l)
+				}
+				_, err = l.Serve(first, saysAndCloses("served"))
+				must(t, err)
+				beside(t, l, clients...)
+			})
+		}
+	}
+}
+
+func TestClosingAListenerThatNobodySharesAcceptsNoMore(t *testing.T) {
+	for network, address := range map[string]string{"tcp": anyLoopbackPort, "unix": unixSocketPath(t)} {
+		l := newLoop(t, nil)
+		socket, err := net.Listen(network, address)
+		must(t, err)
+		accepted := make(chan struct{}, 1)
+		ln, err := l.Serve(countingListener{socket, accepted}, func(*evloop.Stream) { t.Errorf("%s: onAccept after Close", network) })
+		must(t, err)
+		dialPeer(t, ln.Addr())
+		await(t, accepted)
+		must(t, ln.Close())
+		run(t, l)
+	}
 }

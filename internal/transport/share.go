@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
+	"strings"
 	"syscall"
 )
 
@@ -47,6 +49,23 @@ func ShareListener(ln net.Listener) (file *os.File, err error) {
 	}
 	closed := raw.Control(func(fd uintptr) { file, err = shareDescriptor(fd, ln.Addr()) })
 	return file, errors.Join(closed, err)
+}
+
+// IsListening reports whether any process may still be listening at addr, without being
+// its client. It is false where sockets cannot be shared.
+func IsListening(addr net.Addr) bool {
+	switch addr := addr.(type) {
+	case *net.TCPAddr:
+		return isBound(addr)
+	case *net.UnixAddr:
+		if strings.HasPrefix(addr.Name, "@") { // an abstract name is free for every other type of socket
+			ln, err := net.ListenUnix(addr.Net, addr)
+			return err != nil || ln.Close() != nil
+		}
+		_, err := os.Lstat(addr.Name)
+		return err == nil && runtime.GOOS != "windows" && !isAbandoned(addr.Name)
+	}
+	return false
 }
 
 // isAbandoned reports whether no process has the stream socket at path. The wrong type of
