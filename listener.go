@@ -304,8 +304,10 @@ func (ln *Listener) finishIfIdle() {
 
 func (ln *Listener) site() site { return site{"listener", funcPC(ln.onAccept)} }
 
+func (ln *Listener) isCapped() bool { return ln.maxConns > 0 }
+
 func (ln *Listener) accepting() bool {
-	return !ln.stopped && !ln.retry.active && (ln.maxConns <= 0 || ln.conns < ln.maxConns) &&
+	return !ln.stopped && !ln.retry.active && (!ln.isCapped() || ln.conns < ln.maxConns) &&
 		ln.begun < ln.loop.opts.MaxHandshakes && (ln.shared == nil || !ln.shared.Full())
 }
 
@@ -327,7 +329,7 @@ func (ln *Listener) updateInterest() {
 
 func (ln *Listener) connectionEnded() {
 	ln.conns--
-	if ln.maxConns > 0 {
+	if ln.isCapped() {
 		ln.updateInterest()
 	}
 }
@@ -429,5 +431,6 @@ func (ln *Listener) admit(s *Stream) {
 // announce hands s to the application.
 func (ln *Listener) announce(s *Stream) {
 	s.SetThrottle(true)
+	s.expectInput()
 	s.invoke(funcPC(ln.onAccept), func() { ln.onAccept(s) })
 }

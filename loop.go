@@ -188,7 +188,7 @@ func (l *Loop) Now() time.Time {
 		return l.clock.start.Add(time.Duration(l.clock.virtual))
 	}
 	if l.clock.simulated != nil {
-		return l.clock.start.Add(time.Duration(l.clock.real()))
+		return l.clock.start.Add(l.clock.uptime())
 	}
 	return time.Now()
 }
@@ -418,6 +418,6 @@ func (l *Loop) countTick() {
 }
 
 func (l *Loop) publishOverdue() {
-	l.counts.sampler.Sampled(time.Duration(l.clock.real()))
+	l.counts.sampler.Sampled(l.clock.uptime())
 	l.pending.TryPublish(l.publish())
 }

@@ -61,6 +61,12 @@ func (l *Loop) afterPoll() {
 // until an event, the next timer, or a wake-up from another goroutine.
 func (l *Loop) poll(maySleep bool) {
 	l.enterPhase(PhasePoll)
+	if l.descriptors.arrivals.Len() > 0 {
+		delivered := l.dispatchWithArrivals()
+		if delivered {
+			return
+		}
+	}
 	for maySleep && l.shouldSleep() {
 		now, deadline := instant(0), never
 		if l.hasTimers() {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/evloop/evloop/internal/queue"
 )
 
 // The build chooses one type called poller, in a poll_*.go file, with these methods. It
@@ -75,6 +77,19 @@ type source interface {
 	ready(Events)
 }
 
+// A newcomer is a source whose input is likely to have arrived with it.
+type newcomer interface {
+	source
+	// tryInput is ready(Readable), when there may be nothing to read.
+	tryInput()
+}
+
+// An arrival is a newcomer that waits for the next poll phase.
+type arrival struct {
+	newcomer
+	fd int
+}
+
 // A newsItem is readiness that a goroutine has seen, and no poller can.
 type newsItem interface {
 	// deliver is called in the poll phase.
@@ -84,6 +99,7 @@ type newsItem interface {
 type descriptor struct {
 	source source
 	want   Events
+	untold bool   // the poller has yet to hear of want
 	since  uint32 // the batch that was current when fetched events last became void
 }
 
@@ -95,7 +111,8 @@ type descriptorTable struct {
 	pages    []*descriptorPage
 	claimed  int
 	watching int    // descriptors with an interest
-	batch    uint32 // counts the batches dispatched
+	batch    uint32 // counts the batches fetched
+	arrivals queue.FIFO[arrival]
 }
 
 const pageLen = len(descriptorPage{})
@@ -140,6 +157,15 @@ func (l *Loop) claim(fd int, s source) {
 	countHandle(s)
 }
 
+// tryBeforePolling has the next poll phase read fd, which has no interest yet, before the
+// poller is told of it. A connection that ends with its first request then never needs that.
+func (l *Loop) tryBeforePolling(fd int, s newcomer) {
+	if d := l.descriptors.at(fd); d.want == 0 {
+		d.untold = true
+		l.descriptors.arrivals.Push(arrival{s, fd})
+	}
+}
+
 func (l *Loop) isClaimed(fd int) bool { return l.descriptors.at(fd).source != nil }
 
 // dropFetched voids the events that have been fetched for fd and not yet delivered.
@@ -159,9 +185,11 @@ func (l *Loop) setInterest(fd int, want Events) error {
 	if want == d.want {
 		return nil
 	}
-	// Removal fails only if the descriptor is gone already, and its interest with it.
-	if err := l.poller.set(fd, d.want, want); err != nil && want != 0 {
-		return err
+	if !d.untold {
+		// Removal fails only if the descriptor is gone already, and its interest with it.
+		if err := l.poller.set(fd, d.want, want); err != nil && want != 0 {
+			return err
+		}
 	}
 	if d.want == 0 {
 		l.descriptors.watching++
@@ -200,6 +228,7 @@ func (l *Loop) sleep(now, deadline instant) (ready []readiness) {
 	case l.bubble != nil && l.descriptors.watching == 0:
 		l.bubble.Sleep(time.Duration(deadline - now))
 	default:
+		l.descriptors.batch++
 		ready, l.fault = l.poller.wait(now, deadline)
 	}
 	l.spinner.End(len(ready) > 0)
@@ -229,6 +258,7 @@ func (l *Loop) yieldSoon() { l.yielder.Hurry() }
 
 // fetch returns the events that are ready, without blocking.
 func (l *Loop) fetch() []readiness {
+	l.descriptors.batch++
 	ready, err := l.poller.poll()
 	if err != nil {
 		l.fault = err
@@ -236,12 +266,49 @@ func (l *Loop) fetch() []readiness {
 	return ready
 }
 
+// dispatchWithArrivals is dispatch for what is ready now. The events are fetched first, so
+// that, as with the poller alone, what a callback causes belongs to the next tick.
+func (l *Loop) dispatchWithArrivals() (delivered bool) {
+	ready, callbacks := l.fetch(), l.callbacks.count
+	for range l.descriptors.arrivals.Len() {
+		l.tryArrival(l.descriptors.arrivals.Pop())
+	}
+	l.spinner.End(false) // a new client is no sign that another event is on its way
+	delivered = l.dispatch(ready)
+	return delivered || l.callbacks.count != callbacks
+}
+
+func (l *Loop) tryArrival(a arrival) {
+	d := l.descriptors.at(a.fd)
+	if d.source != a.newcomer {
+		return
+	}
+	defer l.tellPoller(a) // also when a callback's panic leaves the run
+	if d.want&Readable != 0 {
+		l.counts.events++
+		a.tryInput()
+	}
+}
+
+func (l *Loop) tellPoller(a arrival) {
+	d := l.descriptors.at(a.fd)
+	if d.source != a.newcomer {
+		return
+	}
+	d.untold = false
+	if d.want == 0 {
+		return
+	}
+	if err := l.poller.set(a.fd, 0, d.want); err != nil {
+		a.abort(err)
+	}
+}
+
 // dispatch delivers a batch and reports whether any event found its source. After a
 // full batch it fetches more, until every descriptor can have had a turn.
 func (l *Loop) dispatch(ready []readiness) (delivered bool) {
 	t := &l.descriptors
 	for left := t.watching; len(ready) > 0; ready = l.fetch() {
-		t.batch++
 		for _, r := range ready {
 			// An earlier callback may have dropped the interest or reused the number.
 			d := t.at(int(r.fd))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop/internal/buffer"
+	"github.com/evloop/evloop/internal/linger"
 	"github.com/evloop/evloop/internal/outq"
 	"github.com/evloop/evloop/internal/sys"
 	"github.com/evloop/evloop/internal/transport"
@@ -81,7 +82,7 @@ type streamExtras struct {
 	conn      *taskConn // while it has the input
 	timeouts  *timeouts
 	backlog   *backlog
-	linger    *linger
+	linger    *lingering
 	shortage  *shortage
 	loan      *loan
 	retry     *Timer // see offerLater
@@ -132,7 +133,8 @@ type streamShared struct {
 	relay     transport.Relay
 	faults    logLimiter
 	firstWait time.Time // see closingFor
-	ports     *portSet  // nil unless the loop is in a group
+	closes    linger.Crowd
+	ports     *portSet // nil unless the loop is in a group
 }
 
 // newStream takes ownership of c. A nil from is made from c's addresses.
@@ -255,7 +257,16 @@ func (s *Stream) ready(events Events) {
 		s.resumeOutput()
 	}
 	if events&Readable != 0 && !s.closed {
-		s.receive()
+		s.receive(true)
+	}
+}
+
+func (s *Stream) tryInput() { s.receive(false) }
+
+// expectInput is for a new stream whose peer is likely to have spoken first.
+func (s *Stream) expectInput() {
+	if fd, ok := s.fd.Number(); ok && s.isBare() {
+		s.loop.tryBeforePolling(fd, s)
 	}
 }
 
@@ -265,7 +276,7 @@ func (s *Stream) updateInterest() {
 		return
 	}
 	var want Events
-	if s.reading == readOpen && (s.life == lifeClosing || s.wantsInput()) {
+	if s.reading == readOpen && (s.discardsAsItArrives() || s.wantsInput()) {
 		want = Readable
 	}
 	switch s.flow {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/evloop/evloop/internal/linger"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -21,26 +22,13 @@ const (
 	lifeClosed              // the transport has been released
 )
 
-// Closing a socket that has unread input resets it, and the reset destroys output
-// that is still on its way. So a closing stream lingers: it discards input until the
-// peer has all the bytes and has either ended or gone quiet.
-const (
-	quietPeer   = 20 * time.Millisecond  // if it has sent nothing since Close
-	quietSender = 250 * time.Millisecond // if it has
-	maxLinger   = 2 * time.Second        // for a peer that has everything and never stops sending
-	maxCheckGap = time.Second            // the kernel does not announce acknowledgements
-)
-
 // closeWait is how long Loop.Close gives the kernel, in all, to send what it holds.
 const closeWait = 100 * time.Millisecond
 
-// linger is the state of a stream between Close and its release. Times are real.
-type linger struct {
-	timer       *Timer
-	undone      int     // bytes not yet delivered, at the last check
-	progressAt  instant // when that last changed
-	deliveredAt instant // when the peer was first seen to have everything
-	quietAt     instant // from when the peer counts as quiet
+// lingering is the state of a stream between Close and its release. It follows the real clock.
+type lingering struct {
+	linger.State
+	timer Timer
 }
 
 // Close delivers every byte written, then closes the stream; input is discarded from
@@ -163,14 +151,29 @@ func (s *Stream) finishClose() {
 func (s *Stream) keepLingering() {
 	x := s.extras()
 	if x.linger == nil {
-		x.linger = &linger{timer: s.loop.newInternalTimer(realTimeTimer, s.checkLinger)}
+		x.linger = &lingering{timer: *s.loop.newInternalTimer(realTimeTimer, s.checkLinger)}
 	}
-	x.linger.progressAt = s.loop.clock.real()
+	now, inCrowd := s.loop.clock.uptime(), false
+	if s.writing == writeEnded && s.mayCloseLate() {
+		inCrowd = s.loop.streams.closes.Join(now)
+	}
+	gap := x.linger.Begin(now, inCrowd)
 	if !x.patient || s.writing == writeEnded {
-		x.linger.timer.Reset(quietPeer)
+		x.linger.timer.Reset(gap)
 	}
 	s.updateDelivery()
 	s.updateInterest()
+}
+
+// mayCloseLate reports whether s is a server's socket whose place no client is waiting for.
+func (s *Stream) mayCloseLate() bool {
+	_, hasDescriptor := s.fd.Number()
+	return hasDescriptor && s.origin != nil && s.origin.listener != nil && !s.origin.listener.isCapped()
+}
+
+// discardsAsItArrives reports whether a closing stream is to be polled for input.
+func (s *Stream) discardsAsItArrives() bool {
+	return s.life == lifeClosing && (s.more == nil || s.more.linger == nil || s.more.linger.Polled())
 }
 
 // readAndDiscard reports whether there was input. A failure aborts the stream.
@@ -196,14 +199,13 @@ func (s *Stream) discardInput() {
 	s.noteDiscarded()
 	if s.reading == readEnding && !s.closed {
 		s.checkLinger()
-		s.updateInterest()
 	}
 }
 
 func (s *Stream) noteDiscarded() {
 	sending := s.readAndDiscard()
 	if sending {
-		s.more.linger.quietAt = s.loop.clock.real().add(quietSender)
+		s.more.linger.Heard(s.loop.clock.uptime())
 	}
 }
 
@@ -212,31 +214,37 @@ func (s *Stream) checkLinger() {
 	if s.closed {
 		return
 	}
-	g, now := s.more.linger, s.loop.clock.real()
-	undone := s.out.Len() + s.transport.Outstanding(transport.Unread)
-	if undone != g.undone {
-		g.undone, g.progressAt = undone, now
+	g, facts := s.more.linger, s.lingerFacts()
+	verdict, gap := g.Check(s.loop.clock.uptime(), facts)
+	var err error
+	if !facts.Delivered {
+		err = s.lateError()
 	}
-	stalled, timeout := time.Duration(now-g.progressAt), s.loop.opts.CloseTimeout
-	gap := min(max(stalled/4, quietPeer), maxCheckGap, max(timeout-stalled, 0))
-	if s.writing == writeEnded && s.transport.Outstanding(transport.Undelivered) == 0 {
-		g.deliveredAt = cmp.Or(g.deliveredAt, now)
-		quiet := now >= g.quietAt && !s.awaitsPeersEnd()
-		if s.reading != readOpen || quiet || time.Duration(now-g.deliveredAt) >= min(maxLinger, timeout) {
-			s.release(s.closeError(), false)
-			return
-		}
-		gap = quietPeer
-	} else if err := s.lateError(); err != nil {
+	switch {
+	case verdict == linger.Done:
+		s.release(s.closeError(), false)
+	case err != nil:
 		s.reset(s.describe("write", err))
-		return
-	} else if s.more.patient {
-		return // the end of the output starts the checks again
-	} else if stalled >= timeout {
+	case s.more.patient && !facts.Delivered: // the end of the output starts the checks again
+	case verdict == linger.Stalled:
 		s.reset(os.ErrDeadlineExceeded)
-		return
+	default:
+		g.timer.Reset(gap)
 	}
-	g.timer.Reset(gap)
+	s.updateInterest()
+}
+
+func (s *Stream) lingerFacts() linger.Facts {
+	f := linger.Facts{
+		Delivered: s.writing == writeEnded && s.transport.Outstanding(transport.Undelivered) == 0,
+		PeerEnded: s.reading != readOpen,
+		NeedsEnd:  s.awaitsPeersEnd(),
+		Timeout:   s.loop.opts.CloseTimeout,
+	}
+	if !f.Delivered {
+		f.Undone = s.out.Len() + s.transport.Outstanding(transport.Unread)
+	}
+	return f
 }
 
 // awaitsPeersEnd reports whether only that can show that the peer has a large output.
@@ -332,7 +340,7 @@ func (s *Stream) kernelCanFinish() bool {
 
 // hasFinishedTooLong keeps peers that are slow but steady from holding Loop.Close up.
 func (s *Stream) hasFinishedTooLong() bool {
-	return s.out.Len() > 0 && s.transport.Kind() != transport.Pipe && s.loop.closingFor() >= maxLinger
+	return s.out.Len() > 0 && s.transport.Kind() != transport.Pipe && s.loop.closingFor() >= linger.Max
 }
 
 // reset closes the stream now, in a way that a peer cannot take for an orderly end.

@@ -275,8 +275,8 @@ func (r *redelivery) run(*Loop) {
 	}
 }
 
-// receive handles a readable event.
-func (s *Stream) receive() {
+// receive handles a readable event, or if not announced a guess that there is input.
+func (s *Stream) receive(announced bool) {
 	if s.life == lifeClosing {
 		s.discardInput()
 		return
@@ -285,7 +285,7 @@ func (s *Stream) receive() {
 		return // what was kept goes first, or a slow consumer's input would pile up
 	}
 	for reads := 0; s.reading == readOpen && s.wantsInput(); reads++ {
-		more := reads < readsPerEvent && s.readOnce(reads == 0)
+		more := reads < readsPerEvent && s.readOnce(announced && reads == 0)
 		if !more {
 			s.flushNow() // the reply leaves while its buffer is still in the cache
 			return

@@ -75,7 +75,7 @@ func (s *Stream) noteProgress(direction Events) {
 	x := s.more
 	x.shortage.progress()
 	if x.linger != nil && direction == Writable {
-		x.linger.progressAt = s.loop.clock.real()
+		x.linger.Progress(s.loop.clock.uptime())
 	}
 	t := x.timeouts
 	if t == nil {

@@ -224,6 +224,9 @@ func (c *clock) real() instant {
 	return instant(time.Since(c.start))
 }
 
+// uptime is real for packages that know no instant.
+func (c *clock) uptime() time.Duration { return time.Duration(c.real()) }
+
 // now reads the clock that users' timers follow.
 func (c *clock) now() instant {
 	if c.isVirtual {

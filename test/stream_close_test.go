@@ -45,6 +45,32 @@ func TestCloseDeliversToAPeerThatIsStillSending(t *testing.T) {
 	})
 }
 
+func TestCrowdOfClosesDeliversToPeersThatAreStillSending(t *testing.T) {
+	l := newLoop(t, nil)
+	var streams []*evloop.Stream
+	var peers []func() error
+	for range 3 {
+		s, peer := overTCP(t, l)
+		put(t, peer, "unread")
+		awaitInput(t, s)
+		streams = append(streams, s)
+		peers = append(peers, func() error {
+			_, err := peer.Write(noise()[:5<<20])
+			return errors.Join(err, receivesAll(peer, "bye")(), peer.Close())
+		})
+	}
+	var reports []*closeReport
+	for _, s := range streams {
+		reports = append(reports, reportClose(s))
+		put(t, s, "bye")
+		must(t, s.Close())
+	}
+	beside(t, l, peers...)
+	for _, closed := range reports {
+		must(t, closed.wait(t, l))
+	}
+}
+
 // closeSocket closes a peer with no TLS farewell, which a closed stream would refuse.
 func closeSocket(peer net.Conn) error {
 	if _, ok := peer.(*net.UnixConn); ok {

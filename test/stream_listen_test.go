@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/internal/testos"
@@ -36,6 +37,37 @@ func TestAcceptedStreamsKnowBothAddresses(t *testing.T) {
 			wantTuned(t, s)
 		})
 	}
+}
+
+func TestRequestThatCameWithItsConnectionIsReadInTheNextTick(t *testing.T) {
+	l := newLoop(t, nil)
+	var tr trace
+	ln, err := l.Listen("tcp", "127.0.0.1:0", func(s *evloop.Stream) {
+		s.OnData(eachLine(tr.add))
+		l.Immediate(tr.fn("immediate"))
+	})
+	must(t, err)
+	peer := dialPeer(t, ln.Addr())
+	put(t, peer, "first\n")
+	tickUntil(t, l, func() bool { return len(tr) == 2 })
+	put(t, peer, "second\n")
+	tickUntil(t, l, func() bool { return len(tr) == 3 })
+	tr.want(t, "immediate", "first", "second")
+}
+
+func TestRunOnceSleepsThoughANewClientIsSilent(t *testing.T) {
+	l := newLoop(t, nil)
+	var tr trace
+	ln, err := l.Listen("tcp", "127.0.0.1:0", func(s *evloop.Stream) {
+		s.OnData(eachLine(tr.add))
+		l.Immediate(tr.fn("accepted"))
+	})
+	must(t, err)
+	dialPeer(t, ln.Addr())
+	tickUntil(t, l, func() bool { return len(tr) == 1 })
+	l.AfterFunc(time.Millisecond, tr.fn("timer"))
+	must(t, l.RunOnce())
+	tr.want(t, "accepted", "timer")
 }
 
 func wantTuned(t *testing.T, s *evloop.Stream) {
