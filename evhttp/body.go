@@ -17,7 +17,6 @@ type body struct {
 	session *session
 	chunks  io.Reader // net/http's parser, or nil if the length is known
 	left    int64     // of a known length
-	err     error     // what the next Read returns
 
 	expects   bool // the client waits for 100 Continue
 	mayInvite bool // and that can still be sent
@@ -25,6 +24,7 @@ type body struct {
 	busy      bool
 	begun     bool // the handler has read from it
 	done      bool // the input has no more of it
+	sawEOF    bool
 	closed    bool
 }
 
@@ -80,8 +80,12 @@ func (b *body) awaitTurn() error {
 }
 
 func (b *body) read(p []byte) (n int, err error) {
-	if b.err != nil || len(p) == 0 {
-		return 0, b.err
+	if b.done { // as under net/http, a body that was cut short says so once
+		b.sawEOF = true
+		return 0, io.EOF
+	}
+	if len(p) == 0 {
+		return 0, nil
 	}
 	x := b.session
 	if b.chunks == nil && len(x.input) > 0 {
@@ -89,10 +93,8 @@ func (b *body) read(p []byte) (n int, err error) {
 	} else {
 		n, err = b.readUnlocked(p)
 	}
-	if b.chunks != nil && !errors.Is(err, errCannotWait) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		b.err = err                                             // only a body of known length can go on after a timeout
-		b.done = err == io.EOF || err != nil && b.chunks == nil //nolint:errorlint // readers return it bare
-	}
+	b.sawEOF = err == io.EOF //nolint:errorlint // readers return it bare
+	b.done = b.sawEOF || b.chunks == nil && errors.Is(err, io.ErrUnexpectedEOF)
 	if b.done && b.chunks != nil {
 		x.returnBuffered()
 	}
@@ -113,9 +115,24 @@ func (b *body) readUnlocked(p []byte) (int, error) {
 		x.announce()
 	}()
 	if b.chunks != nil {
-		return b.chunks.Read(p)
+		return b.readChunks(p)
 	}
 	return b.readPlain(p)
+}
+
+func (b *body) readChunks(p []byte) (int, error) {
+	gate := b.session.source.gate
+	if gate == nil {
+		return b.chunks.Read(p)
+	}
+	most, err := b.session.awaitChunks(gate)
+	if err != nil {
+		return 0, err
+	}
+	n, err := b.chunks.Read(p[:min(len(p), most)])
+	gate.payload -= n
+	gate.lifted = gate.lifted || err != nil
+	return n, err
 }
 
 func (b *body) readPlain(p []byte) (int, error) {
@@ -151,7 +168,6 @@ func (b *body) discard() error {
 		total += n
 		switch {
 		case total > maxDiscard:
-			b.closed = true // what is left must not pass for the body
 			return errTooLarge
 		case errors.Is(err, io.EOF):
 			return nil
@@ -185,7 +201,7 @@ func (b *body) skip() error {
 		return errTooLarge
 	}
 	err = b.discard()
-	b.closed = b.closed || err == nil
+	b.closed = true // also after a failure: what is left must not pass for the body
 	return err
 }
 

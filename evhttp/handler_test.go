@@ -36,6 +36,11 @@ func fetch(t *testing.T, c *http.Client, method, url string, body io.Reader) rep
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, body)
 	must(t, err)
+	return do(t, c, request)
+}
+
+func do(t *testing.T, c *http.Client, request *http.Request) reply {
+	t.Helper()
 	r, err := c.Do(request)
 	must(t, err)
 	defer r.Body.Close()

@@ -3,7 +3,6 @@ package evhttp
 import (
 	"bytes"
 	"errors"
-	"io"
 	"net/http"
 	"net/textproto"
 	"slices"
@@ -234,15 +233,19 @@ func (w *response) settleBody() (tooLarge bool) {
 	if b == nil {
 		return false
 	}
-	w.session.mu.Lock()
-	defer w.session.mu.Unlock()
+	x := w.session
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	switch {
-	case b.expects && b.err != io.EOF: //nolint:errorlint // readers return it bare
+	case b.expects && !b.sawEOF:
 		w.closeAfter = true // there is no telling whether the client will send the rest
 	case b.begun && w.status == http.StatusRequestEntityTooLarge:
 		return true // http.MaxBytesReader can tell only net/http's own writer
-	case !w.fullDuplex:
+	case !w.fullDuplex && !b.done:
+		x.stalled.Add(1) // this is the middle of a write
 		err := b.skip()
+		x.stalled.Add(-1)
+		x.announce()
 		w.closeAfter = err != nil
 		return errors.Is(err, errTooLarge)
 	}

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/evloop/evloop"
@@ -22,11 +22,12 @@ type relay struct {
 	fields http.Header // the task's; the writer gets copies
 	status int
 
-	mu       sync.Mutex
-	changed  sync.Cond
+	monitor
 	calls    []func()
 	unsent   int   // bytes in calls
 	err      error // of the first call that failed
+	writing  bool  // a Write or a flush has its turn
+	waking   bool  // the loop has been asked to wake the tasks
 	finished bool
 }
 
@@ -44,7 +45,7 @@ func (srv *Server) serveOnLoop(w http.ResponseWriter, r *http.Request) {
 			ctx = context.WithValue(ctx, key, r.Context().Value(key))
 		}
 		inner = r.WithContext(ctx)
-		inner.Body = &relayBody{ReadCloser: r.Body, loop: srv.loop}
+		inner.Body = &relayBody{source: r.Body, relay: rl}
 		srv.handler.ServeHTTP(rl, inner)
 		rl.publishFields() // for the trailers, or a reply with no body
 		returned = true
@@ -67,7 +68,7 @@ func (rl *relay) WriteHeader(code int) {
 		rl.status = code
 	}
 	rl.publishFields()
-	_, _ = rl.queue(0, func() { rl.writer.WriteHeader(code) }) // the next Write reports it
+	_ = rl.queue(0, func() { rl.writer.WriteHeader(code) }) // the next Write reports it
 }
 
 func (rl *relay) Write(p []byte) (int, error) {
@@ -77,6 +78,10 @@ func (rl *relay) Write(p []byte) (int, error) {
 	if !allowsBody(rl.status) {
 		return 0, http.ErrBodyNotAllowed
 	}
+	if err := rl.takeTurn(); err != nil {
+		return 0, err
+	}
+	defer rl.endTurn()
 	for written := 0; written < len(p); {
 		piece := bytes.Clone(p[written:min(written+highWater, len(p))])
 		err := rl.send(len(piece), func() error {
@@ -97,6 +102,10 @@ func (rl *relay) FlushError() error {
 	if rl.status == 0 {
 		rl.WriteHeader(http.StatusOK)
 	}
+	if err := rl.takeTurn(); err != nil {
+		return err
+	}
+	defer rl.endTurn()
 	return rl.send(1, http.NewResponseController(rl.writer).Flush)
 }
 
@@ -125,40 +134,86 @@ func (rl *relay) setDeadline(set func(time.Time) error, at time.Time) error {
 
 func (rl *relay) publishFields() {
 	fields := rl.fields.Clone()
-	_, _ = rl.queue(0, func() { // a reply that has ended needs no fields
+	_ = rl.queue(0, func() { // a reply that has ended needs no fields
 		clear(rl.writer.Header())
 		maps.Copy(rl.writer.Header(), fields)
 	})
 }
 
-// send queues a call that writes size bytes, and waits if the client is behind.
-func (rl *relay) send(size int, call func() error) error {
-	unsent, err := rl.queue(size, func() { rl.fail(call()) })
-	if unsent < highWater {
+// takeTurn waits for a write that is suspended between two of its pieces.
+func (rl *relay) takeTurn() error {
+	rl.mu.Lock()
+	defer rl.mu.Unlock()
+	if err := rl.waitWhile(func() bool { return rl.writing }); err != nil {
 		return err
 	}
-	t, onLoop := rl.srv.loop.Caller()
-	if onLoop && t == nil {
-		if unsent > maxUnsent {
-			rl.fail(evloop.ErrBufferFull)
-		}
-		return rl.failure()
-	}
-	rl.fail(offLoop(rl.srv.loop, func() {
-		rl.mu.Lock()
-		defer rl.mu.Unlock()
-		for rl.unsent >= highWater {
-			rl.changed.Wait()
-		}
-	}))
-	return rl.failure()
+	rl.writing = true
+	return nil
 }
 
-func (rl *relay) queue(size int, call func()) (unsent int, err error) {
+func (rl *relay) endTurn() {
+	rl.mu.Lock()
+	defer rl.mu.Unlock()
+	rl.writing = false
+	rl.announce()
+}
+
+// send queues a call that writes size bytes, and waits if the client is behind.
+func (rl *relay) send(size int, call func() error) error {
+	if err := rl.queue(size, func() { rl.fail(call()) }); err != nil {
+		return err
+	}
+	rl.mu.Lock()
+	defer rl.mu.Unlock()
+	err := rl.waitWhile(func() bool { return rl.unsent >= highWater })
+	switch {
+	case err == nil:
+	case !errors.Is(err, errCannotWait):
+		rl.abort(err)
+	case rl.unsent > maxUnsent:
+		rl.abort(evloop.ErrBufferFull)
+	}
+	return rl.err
+}
+
+// waitWhile needs mu.
+func (rl *relay) waitWhile(busy func() bool) error {
+	for busy() {
+		if err := rl.await(rl.srv.loop, func(error) bool { return true }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// announce is wake for any goroutine. It needs mu.
+func (rl *relay) announce() {
+	rl.changed.Broadcast()
+	if len(rl.waiters) == 0 || rl.waking {
+		return
+	}
+	rl.waking = true
+	rl.srv.post(func() {
+		rl.mu.Lock()
+		defer rl.mu.Unlock()
+		rl.waking = false
+		rl.wake()
+	})
+}
+
+// abort ends a reply that has a gap, and with it a call that is waiting for the client. It needs mu.
+func (rl *relay) abort(cause error) {
+	if rl.err == nil && !rl.finished {
+		rl.err = cause
+		_ = http.NewResponseController(rl.writer).SetWriteDeadline(time.Unix(1, 0)) // HTTP/2 supports it
+	}
+}
+
+func (rl *relay) queue(size int, call func()) error {
 	rl.mu.Lock()
 	defer rl.mu.Unlock()
 	if rl.finished || rl.err != nil {
-		return 0, cmp.Or(rl.err, errFinished)
+		return cmp.Or(rl.err, errFinished)
 	}
 	rl.unsent += size
 	rl.calls = append(rl.calls, func() {
@@ -166,10 +221,10 @@ func (rl *relay) queue(size int, call func()) (unsent int, err error) {
 		rl.mu.Lock()
 		defer rl.mu.Unlock()
 		rl.unsent -= size
-		rl.changed.Broadcast()
+		rl.announce()
 	})
 	rl.changed.Broadcast()
-	return rl.unsent, nil
+	return nil
 }
 
 func (rl *relay) fail(err error) {
@@ -189,6 +244,9 @@ func (rl *relay) failure() error {
 func (rl *relay) finish() {
 	rl.mu.Lock()
 	defer rl.mu.Unlock()
+	if rl.writing { // the handler has left another goroutine or task in Write
+		rl.abort(errFinished)
+	}
 	rl.finished = true
 	rl.changed.Broadcast()
 }
@@ -209,34 +267,54 @@ func (rl *relay) run() {
 	}
 }
 
-// A relayBody is an HTTP/2 request's body, for a task.
+// A relayBody is an HTTP/2 request's body, for a task. A Read of the source cannot be
+// interrupted, so a goroutine makes it, and the result is kept for whoever asks next.
 type relayBody struct {
-	io.ReadCloser
-	loop *evloop.Loop
+	source io.ReadCloser
+	relay  *relay // whose mutex guards the rest
+
+	buffer  []byte
+	unread  []byte // in buffer
+	err     error  // follows unread
+	reading bool
 }
 
 func (b *relayBody) Read(p []byte) (n int, err error) {
-	if t, onLoop := b.loop.Caller(); onLoop && t == nil {
-		return 0, errCannotWait
+	rl := b.relay
+	rl.mu.Lock()
+	defer rl.mu.Unlock()
+	for len(p) > 0 && len(b.unread) == 0 && b.err == nil {
+		if !b.reading {
+			b.reading = true
+			go b.fill(min(max(len(p), sendSize), highWater))
+		}
+		if err := rl.waitWhile(func() bool { return b.reading }); err != nil {
+			return 0, err
+		}
 	}
-	if failure := offLoop(b.loop, func() { n, err = b.ReadCloser.Read(p) }); failure != nil {
-		return 0, failure
+	n = copy(p, b.unread)
+	b.unread = b.unread[n:]
+	if len(b.unread) == 0 {
+		err, b.err = b.err, nil
 	}
 	return n, err
 }
 
-// offLoop calls fn, which may block, and suspends the calling task meanwhile if there is one.
-func offLoop(l *evloop.Loop, fn func()) error {
-	t, _ := l.Caller()
-	if t == nil {
-		fn()
-		return nil
+func (b *relayBody) Close() error {
+	b.relay.mu.Lock()
+	b.unread = nil
+	b.relay.mu.Unlock()
+	return b.source.Close()
+}
+
+// fill returns at the latest when net/http ends the request.
+func (b *relayBody) fill(size int) {
+	if size > len(b.buffer) {
+		b.buffer = make([]byte, size)
 	}
-	_, err := evloop.Await(t, func(_ context.Context, done func(struct{}, error)) {
-		evloop.Go(context.Background(), l, func(context.Context) (none struct{}, _ error) {
-			fn()
-			return none, nil
-		}, done)
-	})
-	return err
+	n, err := b.source.Read(b.buffer)
+	b.relay.mu.Lock()
+	defer b.relay.mu.Unlock()
+	b.unread, b.err, b.reading = b.buffer[:n], err, false
+	b.relay.announce()
 }

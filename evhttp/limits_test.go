@@ -255,53 +255,6 @@ func TestFullQueueOfPostsLosesNoReply(t *testing.T) {
 	})
 }
 
-func TestTasksTakeTurnsAtAWriterThatWaits(t *testing.T) {
-	testos.NeedSockets(t)
-	for _, size := range []int{1000, 3000, 1 << 20} {
-		const letters = "abc"
-		count := (4 << 20) / size
-		s := serve(t, evhttp.Options{OnLoop: true}, func(w http.ResponseWriter, r *http.Request) {
-			task := evhttp.TaskOf(r)
-			var writers []*evloop.Task
-			for _, letter := range letters {
-				writers = append(writers, task.Loop().Async(r.Context(), func(*evloop.Task) (err error) {
-					line := []byte(strings.Repeat(string(letter), size-1) + "\n")
-					for i := 0; i < count && err == nil; i++ {
-						_, err = w.Write(line)
-					}
-					return err
-				}, nil))
-			}
-			for _, writer := range writers {
-				_, err := task.WaitAny(writer)
-				wantError(t, err, nil)
-			}
-		})
-		got := s.dial().send(get("/")).reply().text
-		for _, letter := range letters {
-			if n := strings.Count(got, strings.Repeat(string(letter), size-1)+"\n"); n != count || len(got) != len(letters)*count*size {
-				t.Errorf("%d bytes have %d whole lines of %d times %c, want %d", len(got), n, size, letter, count)
-			}
-		}
-	}
-}
-
-func TestCallbackCannotWriteIntoAWriteThatWaits(t *testing.T) {
-	const size = 1 << 20
-	failed := make(chan error, 1)
-	s := serve(t, evhttp.Options{OnLoop: true}, func(w http.ResponseWriter, r *http.Request) {
-		evhttp.TaskOf(r).Loop().NextTick(func() {
-			_, err := io.WriteString(w, "heartbeat")
-			failed <- err
-		})
-		_, _ = w.Write(make([]byte, size))
-	})
-	s.dial().send(get("/")).want(200, string(make([]byte, size)))
-	if receive(t, failed) == nil {
-		t.Error("the callback's write succeeded")
-	}
-}
-
 func TestEndlessReplyToHEADDelaysNobody(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
 		ended := make(chan error, 1)

@@ -72,6 +72,9 @@ func (x *session) newResponse(r *http.Request, head []byte, t *evloop.Task) *res
 		if r.ContentLength < 0 {
 			w.body.chunks = r.Body
 		}
+		if r.ContentLength < 0 && r.TransferEncoding != nil && t != nil {
+			x.source.gate = new(chunkGate)
+		}
 		r.Body = w.body
 	}
 	x.writer.Reset((*sink)(w))
@@ -258,10 +261,8 @@ func (w *response) admit(n int) error {
 	if w.taken || w.finished.Load() {
 		return w.goneError()
 	}
-	if w.session.stalled.Load() > 0 {
-		if err := w.awaitTurn(); err != nil {
-			return err
-		}
+	if err := w.awaitTurn(); err != nil {
+		return err
 	}
 	if w.status == 0 {
 		w.setStatus(http.StatusOK)
@@ -283,6 +284,9 @@ func (w *response) admit(n int) error {
 // would corrupt. Tasks have no locks with which to see to that themselves.
 func (w *response) awaitTurn() error {
 	x := w.session
+	if x.stalled.Load() == 0 {
+		return nil
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for x.current == w && !w.finished.Load() {

@@ -65,6 +65,7 @@ func (x *session) parse() (r *http.Request, head []byte, refused *refusal) {
 	}
 	head, x.input = x.input[:x.headSize], x.input[x.headSize:]
 	x.source.head, x.source.inHead = head[:min(len(head), x.srv.maxHead())], true
+	x.source.gate = nil
 	x.reader.Reset(&x.source)
 	r, err := http.ReadRequest(x.reader)
 	reachedLimit := len(head) > x.srv.maxHead() && len(x.source.head) == 0

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -57,9 +56,7 @@ type session struct {
 
 	stalled atomic.Int32 // writes that are waiting for the client
 
-	mu            sync.Mutex
-	changed       sync.Cond     // for goroutines that wait
-	waiters       []func(error) // for tasks that wait
+	monitor
 	state         sessionState
 	current       *response
 	inbox         []byte
@@ -164,16 +161,6 @@ func (x *session) checkClient() {
 	if w := x.current; w != nil && (x.err != nil || x.ended && w.body.isDone()) {
 		w.clientLeft()
 	}
-}
-
-// wake has all who wait test their conditions again. It needs mu.
-func (x *session) wake() {
-	x.changed.Broadcast()
-	for _, resume := range x.waiters {
-		resume(nil)
-	}
-	clear(x.waiters)
-	x.waiters = x.waiters[:0]
 }
 
 // service does what the handler's side has asked for.

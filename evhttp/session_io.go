@@ -1,6 +1,7 @@
 package evhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -18,8 +19,6 @@ const (
 	maxUnsent = 16 << 20
 )
 
-var errCannotWait = errors.New("evhttp: a callback cannot wait for the client; use a task")
-
 // notify has the loop call service. It needs mu.
 func (x *session) notify() {
 	if !x.notified {
@@ -28,27 +27,18 @@ func (x *session) notify() {
 	}
 }
 
-// wait returns when something may have changed. It needs mu, and releases it meanwhile.
-// Who calls decides how it waits, since a handler may pass its writer and body to anyone.
-func (x *session) wait() error {
-	t, onLoop := x.srv.loop.Caller()
-	if !onLoop {
-		x.changed.Wait()
-		return nil
+// wait is [monitor.await]. It needs mu.
+func (x *session) wait() error { return x.await(x.srv.loop, x.interrupts) }
+
+// interrupts reports whether a task's cancellation ends its wait. The server cancels tasks
+// itself when the client has finished sending and when the handler returns, and the reply
+// must still go out then.
+func (x *session) interrupts(cause error) bool {
+	w := x.current
+	if w == nil || w.finished.Load() || x.handOver != nil {
+		return false
 	}
-	if t == nil {
-		return errCannotWait
-	}
-	suspended := false
-	defer func() { // also when the task is unwound
-		if suspended {
-			x.mu.Lock()
-		}
-	}()
-	return t.Await(func(_ context.Context, done func(error)) {
-		x.waiters, suspended = append(x.waiters, done), true
-		x.mu.Unlock()
-	})
+	return !w.hasLeft || !errors.Is(cause, context.Canceled)
 }
 
 // announce wakes the others on the handler's side. It needs mu.
@@ -80,8 +70,9 @@ func (x *session) pull() {
 // read waits for input, and moves some to p.
 func (x *session) read(p []byte) (int, error) {
 	if len(x.input) == 0 {
-		if err := x.fill(); err != nil {
-			return 0, err
+		failure, err := x.fill()
+		if failure != nil || err != nil {
+			return 0, cmp.Or(failure, err)
 		}
 	}
 	n := copy(p, x.input)
@@ -89,26 +80,28 @@ func (x *session) read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (x *session) fill() error {
+// fill waits for more input. Failure is why the connection has none, and err why the caller
+// cannot wait for it.
+func (x *session) fill() (failure, err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for {
 		switch {
 		case x.hasPassed(&x.readDeadline):
-			return os.ErrDeadlineExceeded
+			return os.ErrDeadlineExceeded, nil
 		case len(x.inbox) > 0:
 			x.pull()
-			return nil
+			return nil, nil
 		case x.ended:
-			return io.EOF
+			return io.EOF, nil
 		case x.err != nil:
-			return x.err
+			return x.err, nil
 		}
 		if len(x.outbox) > 0 { // the client may want that first
 			x.notify()
 		}
 		if err := x.wait(); err != nil {
-			return err
+			return nil, err
 		}
 	}
 }
@@ -118,9 +111,15 @@ type source struct {
 	session *session
 	head    []byte
 	inHead  bool
+	gate    *chunkGate // of the body that is being read, if it has one
 }
 
 func (s *source) Read(p []byte) (int, error) {
+	if g := s.gate; g != nil && !g.lifted {
+		n, err := s.session.read(p[:min(len(p), g.passed)])
+		g.passed -= n
+		return n, err
+	}
 	if !s.inHead {
 		return s.session.read(p)
 	}
@@ -187,7 +186,7 @@ func (x *session) awaitOutput(enough func() bool) error {
 		x.stalled.Add(-1)
 		if errors.Is(err, errCannotWait) {
 			return x.limitUnsent()
-		} else if err != nil {
+		} else if err != nil { // a part may have been sent, so the reply cannot go on
 			return x.fail(err)
 		}
 		if enough() {

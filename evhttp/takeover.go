@@ -83,6 +83,9 @@ func (w *response) takeStream(fn func(*evloop.Stream)) error {
 		return w.goneError()
 	}
 	x := w.session
+	if err := w.awaitTurn(); err != nil {
+		return fmt.Errorf("%w: %w", evloop.ErrClosed, err)
+	}
 	if w.status != 0 {
 		w.fullDuplex = true // an unread body is the new owner's
 		_ = w.flushWriter() // a failure shows below
