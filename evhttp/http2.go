@@ -35,6 +35,7 @@ func (srv *Server) acceptHTTP2(s *evloop.Stream, state *tls.ConnectionState) {
 // serveHTTP2 returns when c has closed and its handlers have returned, or ctx has ended.
 // Each connection has an http.Server of its own, so each can be shut down in its own time.
 func (srv *Server) serveHTTP2(ctx context.Context, c net.Conn, state *tls.ConnectionState) {
+	accepted := time.Now()
 	used, markUsed := context.WithCancel(ctx)
 	defer markUsed()
 	open, markClosed := context.WithCancel(ctx)
@@ -68,7 +69,7 @@ func (srv *Server) serveHTTP2(ctx context.Context, c net.Conn, state *tls.Connec
 		select { // a new client's first request may be on its way
 		case <-used.Done():
 		case <-open.Done():
-		case <-time.After(quietUnderLoad):
+		case <-time.After(min(quietAfterAccept-time.Since(accepted), time.Until(srv.epoch.Add(srv.cutoff)))):
 		}
 		_ = server.Shutdown(open) // what ends it early is seen to below
 	}

@@ -26,9 +26,10 @@ const (
 	// A shutdown cannot see a request that is on its way, so it closes a connection only when
 	// that has been silent for a while, and no other has brought a request. The clients of a
 	// busy server get longest, since they are held up by replacing the connections that it ends.
+	// A new connection is not idle: its client would not retry, and net/http gives it up to 6 s.
 	quietAfterReply  = 100 * time.Millisecond
-	quietAfterAccept = 500 * time.Millisecond
 	quietUnderLoad   = time.Second
+	quietAfterAccept = 6 * time.Second
 	busyReuse        = 32 // see Server.reuse
 
 	// Sessions and workers that are not in use are kept for spareTime, and at most maxSpare of each.
@@ -62,6 +63,7 @@ type Server struct {
 	epoch    time.Time
 	draining atomic.Bool
 	drain    chan struct{} // closed when a shutdown begins
+	cutoff   time.Duration // when that stops waiting for requests; set before drain is closed
 
 	// The rest is the loop's alone, up to mu.
 	plain    *endpoint // of the latest connection without TLS
@@ -94,7 +96,8 @@ func NewServer(l *evloop.Loop, h http.Handler, opts *Options) *Server {
 	srv.workers.loop = l
 	srv.idle.init(srv, srv.opts.IdleTimeout)
 	srv.heading.init(srv, srv.opts.ReadHeaderTimeout)
-	srv.silent.init(srv, quietAfterAccept)
+	srv.silent.init(srv, srv.opts.ReadHeaderTimeout)
+	srv.silent.shorten(quietAfterAccept)
 	srv.trim = newIdleTimer(l, srv.dropSpares)
 	l.OnShutdown(srv.beginDrain)
 	return srv
@@ -139,16 +142,16 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	s.OnEnd(c.onEnd)
 	s.OnClose(c.onClose)
 	if srv.draining.Load() {
-		srv.silent.push(c, srv.elapsed()+srv.silent.timeout) // after a handshake, its request is sure to come
+		srv.silent.push(c, srv.elapsed())
 	} else {
 		srv.heading.push(c, srv.elapsed())
 	}
 }
 
-// SetShutdownWait makes a later shutdown wait at least d, and at most a third of its grace
-// period, for a silent HTTP/1 connection's next request. That is for a restart, in which a
-// successor is serving already, so that being slow costs less than failing a slow client.
-// Call it on the loop.
+// SetShutdownWait makes a later shutdown keep idle HTTP/1 connections for at least d, and at
+// most a third of its grace period, for a client that does not retry when one closes under its
+// request. That is for a restart, in which a successor is serving already, so that being slow
+// costs nothing. Call it on the loop.
 func (srv *Server) SetShutdownWait(d time.Duration) { srv.patience = d }
 
 func (o *Options) withDefaults() (opts Options) {
@@ -232,19 +235,24 @@ func serveOptions(w http.ResponseWriter, r *http.Request) {
 }
 
 func (srv *Server) beginDrain() {
+	grace := srv.loop.Grace()
+	srv.cutoff = srv.elapsed() + min(grace-grace/10, math.MaxInt64/2) // the rest is for closing
 	srv.draining.Store(true)
 	close(srv.drain)
-	afterReply, afterAccept := quietAfterReply, quietAfterAccept
+
+	afterReply := quietAfterReply
 	if srv.reuse >= busyReuse {
-		afterReply, afterAccept = quietUnderLoad, quietUnderLoad
+		afterReply = quietUnderLoad
 	}
-	srv.silent.timeout = min(max(afterAccept, srv.patience), srv.loop.Grace()/3)
+	afterReply = min(max(afterReply, srv.patience), grace/3)
+	srv.idle.cutoff, srv.silent.cutoff = srv.cutoff, srv.cutoff
+	srv.idle.shorten(afterReply)
+	srv.silent.timeout = max(srv.silent.timeout, afterReply)
 	for c := range srv.heading.all() {
 		if c.scanned == 0 {
 			srv.silent.push(c, c.since)
 		}
 	}
-	srv.idle.shorten(min(max(afterReply, srv.patience), srv.loop.Grace()/3))
 }
 
 // forget is called once for each connection, when it has closed or been taken over.

@@ -135,18 +135,18 @@ func TestDeadlinesLastOneRequest(t *testing.T) {
 	})
 }
 
-func TestShutdownWaitsBrieflyForFirstRequests(t *testing.T) {
+func TestShutdownWaitsForFirstRequests(t *testing.T) {
 	inBubble(t, sayPath, func(_ *testing.T, l *evloop.Loop, dial func() *client) {
-		idle, silent := dial(), dial()
+		idle, slow, silent := dial(), dial(), dial()
 		idle.send(get("/")).want(200, "/")
 		l.Shutdown(time.Minute)
 		synctest.Wait()
 		late := dial()
 		idle.endsAfter(100 * time.Millisecond)
-		silent.endsAfter(300 * time.Millisecond)
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(5500 * time.Millisecond)
 		late.send("GET /late")
-		time.Sleep(5 * time.Second)
+		slow.send(get("/slow")).want(200, "/slow")
+		silent.endsAfter(6 * time.Second)
 		late.send(" HTTP/1.0\r\n\r\n").want(200, "/late")
 	})
 }
@@ -168,11 +168,13 @@ func TestShutdownWaitsLongerForBusyClients(t *testing.T) {
 	})
 }
 
-func TestIdleConnectionsEndWithinAShortGrace(t *testing.T) {
+func TestSilentConnectionsEndWithinAShortGrace(t *testing.T) {
 	inBubble(t, sayPath, func(_ *testing.T, l *evloop.Loop, dial func() *client) {
-		c := dial()
+		idle, silent := dial(), dial()
+		idle.send(get("/")).want(200, "/")
 		synctest.Wait()
 		l.Shutdown(90 * time.Millisecond)
-		c.endsAfter(30 * time.Millisecond)
+		idle.endsAfter(30 * time.Millisecond)
+		silent.endsAfter(51 * time.Millisecond)
 	})
 }

@@ -14,11 +14,12 @@ type waitQueue struct {
 	srv     *Server
 	ring    conn          // the head of a circular list, and no connection itself
 	timeout time.Duration // less than 0 for none
+	cutoff  time.Duration // when they all close, whatever the timeout
 	timer   *evloop.Timer
 }
 
 func (q *waitQueue) init(srv *Server, timeout time.Duration) {
-	q.srv, q.timeout = srv, timeout
+	q.srv, q.timeout, q.cutoff = srv, timeout, math.MaxInt64
 	q.ring.prev, q.ring.next = &q.ring, &q.ring
 	q.timer = newIdleTimer(srv.loop, q.expireAfterPoll)
 }
@@ -56,8 +57,8 @@ func (q *waitQueue) all() iter.Seq[*conn] {
 func (q *waitQueue) shorten(timeout time.Duration) {
 	if q.timeout < 0 || timeout < q.timeout {
 		q.timeout = timeout
-		q.arm()
 	}
+	q.arm()
 }
 
 func (q *waitQueue) arm() {
@@ -67,7 +68,7 @@ func (q *waitQueue) arm() {
 }
 
 func (q *waitQueue) left(c *conn, now time.Duration) time.Duration {
-	return min(q.timeout, math.MaxInt64/2) - (now - max(c.since, q.srv.lastCall)) // now may be the earlier
+	return min(max(c.since, q.srv.lastCall)+min(q.timeout, math.MaxInt64/2), q.cutoff) - now
 }
 
 // expireAfterPoll lets the loop read first, so that a request which arrived in time is
