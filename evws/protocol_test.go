@@ -93,7 +93,7 @@ func TestBadFramesFailTheConnectionAfterTheEarlierReplies(t *testing.T) {
 	for _, op := range []byte{3, 4, 5, 6, 7, 11, 12, 13, 14, 15} {
 		cases = append(cases, badCase{fmt.Sprint("opcode ", op), 1002, one(fin|op, "")})
 	}
-	for _, code := range []int{0, 999, 1004, 1005, 1006, 1015, 1016, 2999, 5000, 65535} {
+	for _, code := range []int{0, 999, 1004, 1005, 1006, 1015, 1016, 1100, 2000, 2999, 5000, 65535} {
 		cases = append(cases, badCase{fmt.Sprint("close code ", code), 1002, one(fin|opClose, status(code, ""))})
 	}
 	eachRole(t, func(t *testing.T, open role) {
@@ -130,7 +130,7 @@ func TestLargestMessageInSmallFragments(t *testing.T) {
 func TestPeersCloseIsAnsweredAndReported(t *testing.T) {
 	eachRole(t, func(t *testing.T, open role) {
 		l := startLoop(t, nil)
-		for _, code := range []int{1000, 1001, 1002, 1003, 1005, 1007, 1011, 1014, 3000, 4999} {
+		for _, code := range []int{1000, 1001, 1002, 1003, 1005, 1007, 1008, 1009, 1010, 1011, 1014, 3000, 3999, 4000, 4999} {
 			p := open(t, l, nil, "", echo)
 			reason := "line\n" + prose(118)
 			payload := status(code, reason)
