@@ -178,7 +178,8 @@ func (b *body) discard() error {
 }
 
 func (b *body) close() (err error) {
-	if !b.closed && !b.expects && (!b.closing || b.chunks != nil) {
+	withheld := b.expects && !b.begun // waiting for it would only delay the reply
+	if !b.closed && !withheld && (!b.closing || b.chunks != nil) {
 		err = b.discard()
 	}
 	b.closed = true
@@ -193,7 +194,7 @@ func (b *body) close() (err error) {
 func (b *body) skip() error {
 	err := b.awaitTurn()
 	switch {
-	case err != nil || b.done:
+	case err != nil || b.done && (b.closed || b.left < maxDiscard):
 		return err
 	case b.closed:
 		return http.ErrBodyReadAfterClose

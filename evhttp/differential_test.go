@@ -2,6 +2,7 @@ package evhttp_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -159,21 +160,24 @@ func scripted(w http.ResponseWriter, r *http.Request) {
 			}
 			bodyRead = true
 			text, err := io.ReadAll(r.Body)
-			whole := err == nil && int64(len(text)) >= r.ContentLength // net/http reports a cut only once
-			fmt.Fprintf(w, "%d %.20q %t %v", len(text), text, whole, r.Trailer)
+			whole := err == nil && int64(len(text)) >= r.ContentLength // net/http hides a cut that it met while skipping
+			if errors.Is(err, io.ErrUnexpectedEOF) && len(text) > 0 {
+				_, err = r.Body.Read(make([]byte, 1))
+				fmt.Fprint(w, err)
+			}
+			fmt.Fprintf(w, "%d %.20q %t", len(text), text, whole)
 			if !whole {
 				return
 			}
+			fmt.Fprint(w, r.Trailer)
 		case 11:
 			fmt.Fprintf(w, "%s %q %q %s %q %v %d %v %t %t", r.Method, r.RequestURI, r.URL, r.Proto, r.Host, r.Header,
 				r.ContentLength, r.TransferEncoding, r.Close, r.Body == http.NoBody)
 		case 12:
-			if r.Header["Expect"] == nil { // net/http would wait for a body that it has not asked for
-				r.Body.Close()
-			}
+			r.Body.Close()
 		case 13:
-			if w.Header()["Content-Length"] == nil && g.oneIn(2) { // net/http lets ReadFrom overrun a length
-				_, _ = io.Copy(w, io.LimitReader(strings.NewReader(strings.Repeat("copy", 200)), pick[int64](g, 100, 700)))
+			if g.oneIn(2) {
+				_, _ = io.Copy(w, io.LimitReader(strings.NewReader(strings.Repeat("copy", 1000)), pick[int64](g, 100, 700, 4000)))
 				return
 			}
 		case 14:

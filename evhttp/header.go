@@ -241,7 +241,7 @@ func (w *response) settleBody() (tooLarge bool) {
 		w.closeAfter = true // there is no telling whether the client will send the rest
 	case b.begun && w.status == http.StatusRequestEntityTooLarge:
 		return true // http.MaxBytesReader can tell only net/http's own writer
-	case !w.fullDuplex && !b.done:
+	case !w.fullDuplex && (!b.done || b.left > 0):
 		x.stalled.Add(1) // this is the middle of a write
 		err := b.skip()
 		x.stalled.Add(-1)

@@ -137,6 +137,7 @@ func (w *response) ReadFrom(src io.Reader) (int64, error) {
 			return n, err
 		}
 		w.Flush()
+		dst.Writer = (*copyTarget)(w)
 	}
 	rest, err := io.CopyBuffer(dst, src, buffer[:])
 	return n + rest, err
@@ -307,6 +308,20 @@ func (w *response) flushWriter() error {
 		_, err = (*sink)(w).Write(nil)
 	}
 	return err
+}
+
+// A copyTarget is a response for ReadFrom, which under net/http goes on past a declared length.
+// So a file that has grown still gives the client a whole reply, which is the connection's last.
+type copyTarget response
+
+func (c *copyTarget) Write(p []byte) (int, error) {
+	w := (*response)(c)
+	err := w.admit(len(p))
+	mayOverrun := !w.chunked && w.request.Method != http.MethodHead
+	if err != nil && (!mayOverrun || !errors.Is(err, http.ErrContentLength)) {
+		return 0, err
+	}
+	return w.session.writer.Write(p)
 }
 
 // A sink is a response behind its buffer, where the header is encoded and the body framed.
