@@ -13,13 +13,13 @@ import (
 type conn struct {
 	*endpoint
 	stream *evloop.Stream
-	remote string
 
 	// The rest is the loop's alone.
 	session    *session // nil between requests
 	prev, next *conn    // in a waitQueue
 	since      time.Duration
-	scanned    int32 // how much of the next header has been seen, and found incomplete
+	scanned    int32  // how much of the next header has been seen, and found incomplete
+	slot       uint16 // in the server's remoteNames
 	closed     bool
 
 	// A session has these while it is running.
@@ -97,4 +97,38 @@ func (c *conn) startSession(input []byte, n int, ended bool) {
 func (c *conn) close() {
 	c.leaveQueue()
 	_ = c.stream.Close() // it may be closing already
+}
+
+// remoteNames keeps the clients' addresses as text for the connections that were served last,
+// so that a busy one need not format its own for each request, nor an idle one hold it.
+type remoteNames struct {
+	slots [1024]remoteName
+	last  uint16
+}
+
+type remoteName struct {
+	conn *conn
+	text string
+}
+
+func (n *remoteNames) nextSlot() uint16 {
+	n.last = (n.last + 1) % uint16(len(n.slots))
+	return n.last
+}
+
+func (n *remoteNames) of(c *conn) string {
+	name := &n.slots[c.slot]
+	if name.conn != c {
+		*name = remoteName{conn: c}
+		if addr := c.stream.RemoteAddr(); addr != nil {
+			name.text = addr.String()
+		}
+	}
+	return name.text
+}
+
+func (n *remoteNames) forget(c *conn) {
+	if name := &n.slots[c.slot]; name.conn == c {
+		*name = remoteName{}
+	}
 }

@@ -239,6 +239,21 @@ func TestIdleAndSlowConnectionsAreSmall(t *testing.T) {
 	}
 }
 
+func TestEachRequestHasItsOwnClientsAddress(t *testing.T) {
+	s := serve(t, evhttp.Options{}, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RemoteAddr) })
+	ask := func(c *client) *client {
+		c.send(get("/")).want(200, c.LocalAddr().String())
+		return c
+	}
+	oldest := ask(s.dial())
+	for range 1023 { // so that the server keeps the next address where it kept the oldest
+		s.dial().Close()
+	}
+	newest := ask(s.dial())
+	ask(oldest)
+	ask(newest)
+}
+
 func TestFullQueueOfPostsLosesNoReply(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts evhttp.Options) {
 		var loop atomic.Pointer[evloop.Loop]

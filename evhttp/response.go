@@ -56,7 +56,7 @@ func (x *session) newResponse(r *http.Request, head []byte, t *evloop.Task) *res
 	w := &response{session: x, request: r, length: -1}
 	w.ctx.conn, w.ctx.task = x.conn, t
 	*r = *r.WithContext(&w.ctx) // in place, since the parser of chunks stores trailers in r
-	r.RemoteAddr, r.TLS = x.conn.remote, x.conn.tls
+	r.RemoteAddr, r.TLS = x.remote, x.conn.tls
 
 	options, expect := first(r.Header, "Connection"), first(r.Header, "Expect")
 	w.keepAlive10 = !r.ProtoAtLeast(1, 1) && hasToken(options, "keep-alive")

@@ -38,7 +38,7 @@ func (x *session) serveNext(t *evloop.Task) (more bool) {
 	returned, keepAlive := false, false
 	defer func() { // also after runtime.Goexit
 		if !returned {
-			x.srv.logPanic(recover(), w.ctx.conn.remote)
+			x.srv.logPanic(recover(), x.remote)
 			w.abandon()
 		}
 		if w.taken {

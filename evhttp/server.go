@@ -77,6 +77,7 @@ type Server struct {
 	spare    []*session
 	trim     *evloop.Timer
 	workers  workers
+	names    remoteNames
 	serving  []*session // those that serviceAll is working through
 
 	mu       sync.Mutex
@@ -128,10 +129,7 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	if s.Loop() != srv.loop {
 		panic("evhttp: Accept of another loop's stream; make a server for each loop")
 	}
-	c := &conn{endpoint: srv.endpointOf(s), stream: s}
-	if addr := s.RemoteAddr(); addr != nil {
-		c.remote = addr.String()
-	}
+	c := &conn{endpoint: srv.endpointOf(s), stream: s, slot: srv.names.nextSlot()}
 	if c.tls != nil && c.tls.NegotiatedProtocol == "h2" {
 		srv.acceptHTTP2(s, c.tls)
 		return
@@ -258,6 +256,7 @@ func (srv *Server) beginDrain() {
 // forget is called once for each connection, when it has closed or been taken over.
 func (srv *Server) forget(c *conn) {
 	c.leaveQueue()
+	srv.names.forget(c)
 	srv.conns--
 	if srv.conns == 0 { // the loop may be closing, and no other callback would say so
 		srv.workers.retire()

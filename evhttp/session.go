@@ -36,8 +36,9 @@ const (
 // it. Each leaves bytes and wishes for the other under mu, so handlers never touch the
 // stream, and the loop never waits for a handler.
 type session struct {
-	srv  *Server
-	conn *conn
+	srv    *Server
+	conn   *conn
+	remote string // conn's address
 
 	// The handler's side has these while the session is running.
 	input    []byte // received and not yet parsed; the end of buffer
@@ -90,7 +91,7 @@ func newSession(srv *Server) *session {
 
 func (x *session) start(c *conn, input []byte, headSize int, ended bool) {
 	x.mu.Lock()
-	x.conn = c
+	x.conn, x.remote = c, x.srv.names.of(c)
 	x.buffer = append(x.buffer[:0], input...)
 	x.input, x.headSize = x.buffer, headSize
 	x.state, x.ended = sessionRunning, ended
