@@ -3,7 +3,6 @@ package evws
 import (
 	"net"
 	"strconv"
-	"time"
 
 	"github.com/evloop/evloop"
 	"github.com/evloop/evloop/evws/internal/deflate"
@@ -18,22 +17,18 @@ type Conn struct {
 	stream    *evloop.Stream
 	group     *group
 	onMessage func(Kind, []byte)
+	onClose   func(error)
 	reader    frame.Reader
-	sent      int64 // bytes written since the last ping or close frame
+	more      *connExtras // see extras
+	next      *Conn       // in its batch
 
+	sent   int32 // bytes written since the last ping or close frame, as far as it can count
 	state  state
 	paused bool
 
 	// Only conn_ping.go writes these.
-	heard    bool  // the peer has sent something other than a pong since the last check
-	pinged   bool  // and nothing at all since the last ping
+	hearing  hearing
 	patience uint8 // checks that the peer may still fail
-	ahead    int64 // undelivered bytes before the last ping or close frame
-
-	onClose    func(error)
-	more       *connExtras // see extras
-	prev, next *Conn       // in the group, while it is open
-	checkedAt  time.Duration
 }
 
 // connExtras is the state that most connections need only to close.
@@ -42,6 +37,7 @@ type connExtras struct {
 	early      []earlyMessage
 	earlyBytes int
 
+	ahead   int64       // undelivered bytes before the last ping or close frame
 	status  *CloseError // nil while it is open
 	timer   *evloop.Timer
 	flushed bool // the kernel has taken all that came before the answer to a close frame

@@ -94,7 +94,7 @@ func (c *Conn) checkClose() {
 	switch {
 	case mayAnswer:
 		c.more.timer.Reset(c.group.closeTimeout)
-	case c.ahead > 0 || c.stream.Undelivered() > 0:
+	case c.more.ahead > 0 || c.stream.Undelivered() > 0:
 		c.abort(errNoCloseFrame)
 	default: // a reset would destroy what the peer has yet to read
 		c.breakOff(errNoCloseFrame)
@@ -164,14 +164,15 @@ func (c *Conn) breakOff(cause error) {
 // advance moves to a later state. The first status stands.
 func (c *Conn) advance(to state, status *CloseError) {
 	x := c.extras()
-	if c.state == stateOpen {
-		c.group.remove(c)
+	wasOpen := c.state == stateOpen
+	c.state = to
+	if wasOpen {
+		c.group.noteClosed()
 		x.status = status
 	}
 	if x.timer != nil {
 		x.timer.Stop()
 	}
-	c.state = to
 }
 
 func (c *Conn) streamEnded([]byte) {

@@ -19,19 +19,32 @@ const (
 
 var errNoPong = fmt.Errorf("no answer to a ping: %w", os.ErrDeadlineExceeded)
 
-func (c *Conn) noteInput() { c.heard, c.pinged = true, false }
+// hearing is what has come from the peer of late.
+type hearing uint8
+
+const (
+	quiet  hearing = iota // at most a pong since the last check
+	heard                 // something else
+	pinged                // nothing at all since the last ping
+)
+
+func (c *Conn) noteInput() { c.hearing = heard }
 
 // notePong does not count as input, so that an idle connection is pinged at every check.
-func (c *Conn) notePong() { c.pinged = false }
+func (c *Conn) notePong() {
+	if c.hearing == pinged {
+		c.hearing = quiet
+	}
+}
 
 // checkPeer runs once in each ping interval.
 func (c *Conn) checkPeer(loopWasLate bool) {
 	switch {
 	case c.paused: // its pings go unanswered, so this is how the peer knows that we are here
 		c.ping()
-	case c.heard:
-		c.heard = false
-	case !c.pinged:
+	case c.hearing == heard:
+		c.hearing = quiet
+	case c.hearing == quiet:
 		c.ping()
 	case loopWasLate:
 	default:
@@ -43,24 +56,27 @@ func (c *Conn) checkPeer(loopWasLate bool) {
 }
 
 func (c *Conn) ping() {
-	c.pinged = true
+	c.hearing = pinged
 	c.ask(frame.Ping, nil)
 }
 
 // ask sends a control frame that calls for an answer.
 func (c *Conn) ask(op frame.Opcode, payload []byte) {
-	c.ahead = int64(c.stream.Undelivered())
-	c.patience = uint8(min(max(c.sent, c.ahead)/bytesPerPatience, maxFirstPatience))
+	ahead := int64(c.stream.Undelivered())
+	if ahead > 0 || c.more != nil {
+		c.extras().ahead = ahead
+	}
+	c.patience = uint8(min(max(int64(c.sent), ahead)/bytesPerPatience, maxFirstPatience))
 	c.sent = 0
 	_ = c.writeFrame(op, false, payload) // a failure arrives in streamClosed
 }
 
 // waitLonger follows a check that found no answer, and reports whether to make another.
 func (c *Conn) waitLonger() bool {
-	ahead := max(int64(c.stream.Undelivered())-c.sent, 0)
+	ahead := max(int64(c.stream.Undelivered())-int64(c.sent), 0)
 	switch {
-	case ahead < c.ahead:
-		c.ahead, c.patience = ahead, min(c.patience+1, maxPatience)
+	case c.more != nil && ahead < c.more.ahead:
+		c.more.ahead, c.patience = ahead, min(c.patience+1, maxPatience)
 	case c.patience > 0:
 		c.patience--
 	default:

@@ -3,6 +3,7 @@ package evws
 import (
 	"errors"
 	"fmt"
+	"math"
 	"unicode/utf8"
 
 	"github.com/evloop/evloop"
@@ -112,6 +113,6 @@ func (c *Conn) writeMasked(header frame.Header, p []byte) error {
 // write never leaves half a frame on a stream that goes on: one that refuses bytes is closing.
 func (c *Conn) write(p []byte) error {
 	n, err := c.stream.Write(p)
-	c.sent += int64(n)
+	c.sent = int32(min(int64(c.sent)+int64(n), math.MaxInt32))
 	return err
 }

@@ -69,9 +69,7 @@ func (h *hub) goAway() {
 func (h *hub) openConns() (all []*Conn) {
 	groups := slices.SortedFunc(maps.Values(h.groups), func(a, b *group) int { return cmp.Compare(a.serial, b.serial) })
 	for _, g := range groups {
-		for c := g.first; c != nil; c = c.next {
-			all = append(all, c)
-		}
+		all = g.appendOpen(all)
 	}
 	return all
 }

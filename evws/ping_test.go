@@ -3,8 +3,10 @@ package evws_test
 import (
 	"io"
 	"os"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/evloop/evloop/evws"
 )
@@ -95,4 +97,29 @@ func TestSlowReaderOfALargeMessageIsSpared(t *testing.T) {
 	}
 	pinged.closeAmidPings()
 	closing.closeAmidPings()
+}
+
+func TestClosedConnectionsAreNotKeptAmongOpenOnes(t *testing.T) {
+	l, unpinged := startLoop(t, nil), &evws.Options{PingInterval: -1}
+	before := asServer(t, l, unpinged, "", echo)
+	var first weak.Pointer[evws.Conn]
+	for i := range 3 {
+		p := asServer(t, l, unpinged, "", echo)
+		if i == 0 {
+			first = weak.Make(p.conn)
+		}
+		p.closeNormally()
+		p.conn = nil
+	}
+	after := asServer(t, l, unpinged, "", echo)
+	for deadline := time.Now().Add(patience); first.Value() != nil; runtime.GC() {
+		if time.Now().After(deadline) {
+			t.Fatal("a closed connection is still in memory")
+		}
+	}
+	l.Shutdown(patience)
+	for _, p := range []*pair{before, after} {
+		p.want(fin|opClose, status(evws.StatusGoingAway, "shutting down"))
+		p.send(fin|opClose, "")
+	}
 }
