@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -29,17 +30,6 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		failRequest(l, connected, err)
 		return
 	}
-	connect := func(ctx context.Context) (transport.Connection, error) {
-		conn, err := l.connect(ctx, network, address)
-		if err != nil {
-			return transport.Connection{}, err
-		}
-		c, err := transport.FromConn(conn)
-		if err != nil {
-			return c, errors.Join(err, conn.Close())
-		}
-		return c, nil
-	}
 	finish := func(c transport.Connection, err error) {
 		switch {
 		case !l.isOpen():
@@ -51,21 +41,98 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 			connected(nil, ErrClosed)
 		case err != nil:
 			connected(nil, err)
+		case c.Connecting:
+			m := &connectMark{stream: l.newDialled(c, address), network: network, connected: connected}
+			m.start(ctx, at)
 		default:
 			connected(l.newDialled(c, address), nil)
 		}
 	}
 	if l.sim != nil {
 		l.sim.dial(ctx, at, network, address, finish)
-	} else {
-		startJob(ctx, l, noLane, at, connect, finish)
+		return
 	}
+	startJob(ctx, l, noLane, at, func(ctx context.Context) (transport.Connection, error) {
+		return l.openConnection(ctx, network, address)
+	}, finish)
+}
+
+// openConnection runs off the loop, where the system calls of many dials overlap.
+func (l *Loop) openConnection(ctx context.Context, network, address string) (transport.Connection, error) {
+	if l.opts.Dialer == nil && l.bubble == nil {
+		c, begun := transport.Connect(network, address)
+		if begun {
+			return c, nil
+		}
+	}
+	conn, err := l.connect(ctx, network, address)
+	if err != nil {
+		return transport.Connection{}, err
+	}
+	c, err := transport.FromConn(conn)
+	if err != nil {
+		return c, errors.Join(err, conn.Close())
+	}
+	return c, nil
 }
 
 func (l *Loop) newDialled(c transport.Connection, address string) *Stream {
 	from := newOrigin(c, nil)
 	from.host, _, _ = net.SplitHostPort(address) // empty for a path
 	return l.newStream(c, from)
+}
+
+// connectMark is the rest of a dial, which the loop itself waits for as the first thing in its stream's output.
+type connectMark struct {
+	request
+	stream    *Stream
+	network   string
+	connected func(*Stream, error)
+}
+
+func (m *connectMark) start(ctx context.Context, at site) {
+	s := m.stream
+	s.loop.requests.begin(m, at)
+	s.loop.watch(ctx, &m.request)
+	s.loop.pinClock()
+	s.Unref() // a shutdown counts it as the request
+	s.suspendInput()
+	s.queueBarrier(m)
+}
+
+func (m *connectMark) reached() (waits Events, done bool) {
+	s := m.stream
+	switch err := s.connectError(); {
+	case err == nil:
+		m.drop(nil)
+		s.unsuspendInput(readOpen)
+		return 0, true
+	case transport.WouldBlock(err):
+		return Writable, false
+	default:
+		m.cancel(os.NewSyscallError("connect", err))
+		return 0, false
+	}
+}
+
+func (m *connectMark) cancel(cause error) {
+	m.stream.reset(&net.OpError{Op: "dial", Net: m.network, Addr: m.stream.RemoteAddr(), Err: cause})
+}
+
+func (m *connectMark) drop(cause error) {
+	s, l := m.stream, m.stream.loop
+	l.requests.end(&m.request)
+	s.later(func() {
+		l.unpinClock()
+		s.Ref()
+		l.invoke(m.site.pc, func() {
+			if cause == nil && l.isOpen() && !s.isReleased() {
+				m.connected(s, nil)
+			} else {
+				m.connected(nil, cmp.Or(cause, ErrClosed))
+			}
+		})
+	})
 }
 
 // handOver gives done the outcome of a dial, inside a callback.

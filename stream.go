@@ -235,6 +235,9 @@ func (s *Stream) serverName() string {
 // carrier returns the transport as it is now.
 func (s *Stream) carrier() transport.Transport { return s.transport }
 
+// connectError returns the outcome of transport.Connect.
+func (s *Stream) connectError() error { return s.fd.Connected() }
+
 // isBare reports whether the transport is the descriptor itself.
 func (s *Stream) isBare() bool {
 	_, ok := s.transport.(*transport.FD)

@@ -15,6 +15,7 @@ const CountsEnd = false
 
 const (
 	tcpKeepIdle = unix.TCP_KEEPALIVE
+	socketFlags = 0
 	fionread    = 0x4004667f
 )
 

@@ -19,6 +19,7 @@ const CountsEnd = true
 
 const (
 	tcpKeepIdle = unix.TCP_KEEPIDLE
+	socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	fionread    = unix.TIOCINQ
 )
 

@@ -27,3 +27,9 @@ func SendFile(context.Context, int, *os.File, int64, int64) (int64, error) {
 
 // WriteLast is Write.
 func (f *FD) WriteLast(vec [][]byte) (int, error) { return f.Write(vec) }
+
+// Connect leaves every dial to package net.
+func Connect(_, _ string) (c Connection, ok bool) { return c, false }
+
+// Connected is never asked.
+func (*FD) Connected() error { return errors.ErrUnsupported }

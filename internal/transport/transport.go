@@ -119,6 +119,8 @@ type Connection struct {
 	Input []byte
 	// Lacks has the directions that it was not opened for.
 	Lacks Events
+	// Connecting says that FD has yet to be Connected.
+	Connecting bool
 }
 
 // Discard closes a connection that no stream will take.
