@@ -117,6 +117,8 @@ func New(opts *Options) (*Loop, error) {
 	l.clock = clock{start: time.Now(), isVirtual: l.opts.VirtualTime}
 	if standin.InBubble(l.clock.start) {
 		l.bubble = standin.NewWaiter()
+	} else if !l.clock.isVirtual {
+		l.clock.isSystem, l.clock.sinceProcessStart = true, l.clock.start.Sub(processStart)
 	}
 	l.callbacks.guarded = l.opts.OnPanic != nil
 	l.openQueues(l.wakePoller)

@@ -38,7 +38,7 @@ func (l *Loop) AfterFunc(d time.Duration, fn func()) *Timer {
 	l.checkOwner("AfterFunc")
 	require(fn != nil, "AfterFunc", "callback")
 	t := &Timer{handle: l.newHandle(), fn: fn, period: oneShot}
-	t.restart(d)
+	t.restart(t.now(), d)
 	return t
 }
 
@@ -48,7 +48,7 @@ func (l *Loop) Every(d time.Duration, fn func()) *Timer {
 	l.checkOwner("Every")
 	require(fn != nil, "Every", "callback")
 	t := &Timer{handle: l.newHandle(), fn: fn}
-	t.restart(d)
+	t.restart(t.now(), d)
 	return t
 }
 
@@ -75,14 +75,21 @@ func (t *Timer) Stop() bool {
 // and reports whether it was still going to fire. For an interval, d is the new
 // period. A closed timer stays closed.
 func (t *Timer) Reset(d time.Duration) bool {
+	// Reading the clock waits for earlier loads, but not for stores. So a store, which restart
+	// repeats or undoes, fetches a timer that is not in the cache while the clock is being read.
+	t.pushedBack = true
+	reading := time.Since(processStart)
 	t.loop.checkOwner("Timer.Reset")
-	return t.restart(d)
+	if c := &t.loop.clock; c.isSystem {
+		return t.restart(instant(reading-c.sinceProcessStart), d)
+	}
+	return t.restart(t.now(), d)
 }
 
 // Close stops the timer for good. See [Handle].
 func (t *Timer) Close() error { return closeNow(t) }
 
-func (t *Timer) restart(d time.Duration) bool {
+func (t *Timer) restart(now instant, d time.Duration) bool {
 	if t.defunct() {
 		return false
 	}
@@ -90,7 +97,7 @@ func (t *Timer) restart(d time.Duration) bool {
 	if t.period != oneShot {
 		t.period = d
 	}
-	h, when := t.heap(), t.now().add(d)
+	h, when := t.heap(), now.add(d)
 	if t.active {
 		h.move(t, when, d)
 		return true
@@ -206,14 +213,19 @@ func (t instant) add(d time.Duration) instant {
 	return t + min(instant(max(d, 0)), never-1-t)
 }
 
+// processStart lets the system's clock be read without a look at any loop.
+var processStart = time.Now()
+
 // clock is a loop's source of time.
 type clock struct {
-	start     time.Time
-	isVirtual bool
-	virtual   instant
-	pins      int           // see pinClock
-	pauses    int           // see expectLateNews
-	simulated *atomic.Int64 // if not nil, it stands in for the real time
+	start             time.Time
+	sinceProcessStart time.Duration // of start, if isSystem
+	isSystem          bool          // it is neither virtual, simulated nor that of a synctest bubble
+	isVirtual         bool
+	virtual           instant
+	pins              int           // see pinClock
+	pauses            int           // see expectLateNews
+	simulated         *atomic.Int64 // if not nil, it stands in for the real time
 }
 
 // real reads the monotonic clock. It is safe from any goroutine.

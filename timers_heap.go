@@ -54,7 +54,7 @@ type timerPlace struct {
 	index      int32     // in entries, for a chain's head
 	slot       uint16    // in tails
 	role       timerRole // says which heap
-	pushedBack bool      // when and seq are later than this place
+	pushedBack bool      // when and seq may be later than this place
 }
 
 func (h *timerHeap) empty() bool { return len(h.entries) == 0 }
@@ -93,7 +93,7 @@ func (h *timerHeap) prefetch() {
 // add starts t, whose deadline when is a delay of d.
 func (h *timerHeap) add(t *Timer, when instant, d time.Duration) {
 	h.seq++
-	t.when, t.seq = when, h.seq
+	t.when, t.seq, t.pushedBack = when, h.seq, false
 	if h.tails == nil {
 		if len(h.entries) < chainAbove {
 			h.push(t)
