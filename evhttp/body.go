@@ -1,6 +1,7 @@
 package evhttp
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -24,6 +25,7 @@ type body struct {
 	busy      bool
 	begun     bool // the handler has read from it
 	done      bool // the input has no more of it
+	givenUp   bool // its last Read was cancelled, so the reply must not wait for it
 	sawEOF    bool
 	closed    bool
 }
@@ -44,7 +46,9 @@ func (b *body) Read(p []byte) (int, error) {
 		x.notify()
 	}
 	b.begun = true
-	return b.read(p)
+	n, err := b.read(p)
+	b.givenUp = errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	return n, err
 }
 
 func (b *body) Close() error {
@@ -153,7 +157,7 @@ func (b *body) discard() error {
 	if b.done {
 		return nil
 	}
-	if b.left > maxDiscard {
+	if b.left > maxDiscard || b.givenUp {
 		return errTooLarge
 	}
 	x := b.session

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"math"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/evloop/evloop"
@@ -21,6 +23,7 @@ type relay struct {
 	writer http.ResponseWriter
 	fields http.Header // the task's; the writer gets copies
 	status int
+	room   int64 // left of a declared length
 
 	monitor
 	calls    []func()
@@ -65,7 +68,10 @@ func (rl *relay) Header() http.Header { return rl.fields }
 func (rl *relay) WriteHeader(code int) {
 	checkStatus(code)
 	if rl.status == 0 && code >= 200 {
-		rl.status = code
+		rl.status, rl.room = code, math.MaxInt64
+		if n, err := strconv.ParseInt(first(rl.fields, "Content-Length"), 10, 64); err == nil && n >= 0 {
+			rl.room = n
+		}
 	}
 	rl.publishFields()
 	_ = rl.queue(0, func() { rl.writer.WriteHeader(code) }) // the next Write reports it
@@ -82,6 +88,10 @@ func (rl *relay) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	defer rl.endTurn()
+	if int64(len(p)) > rl.room { // the writer would say so too late, and at the cost of the reply
+		return 0, http.ErrContentLength
+	}
+	rl.room -= int64(len(p))
 	for written := 0; written < len(p); {
 		piece := bytes.Clone(p[written:min(written+highWater, len(p))])
 		err := rl.send(len(piece), func() error {
@@ -95,6 +105,8 @@ func (rl *relay) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+func (rl *relay) WriteString(s string) (int, error) { return rl.Write([]byte(s)) }
 
 func (rl *relay) Flush() { _ = rl.FlushError() }
 
@@ -118,6 +130,16 @@ func (rl *relay) SetWriteDeadline(at time.Time) error {
 }
 
 func (rl *relay) EnableFullDuplex() error { return nil }
+
+// CloseNotify is for the frameworks that still assert http.CloseNotifier.
+func (rl *relay) CloseNotify() <-chan bool {
+	rl.mu.Lock()
+	defer rl.mu.Unlock()
+	if rl.finished {
+		return nil
+	}
+	return rl.writer.(interface{ CloseNotify() <-chan bool }).CloseNotify()
+}
 
 // setDeadline goes past the queue, since it may be meant for a write that is stuck there.
 func (rl *relay) setDeadline(set func(time.Time) error, at time.Time) error {

@@ -98,6 +98,44 @@ func TestCancelledReadLosesNothing(t *testing.T) {
 	})
 }
 
+func TestReplyDoesNotWaitForABodyThatWasGivenUp(t *testing.T) {
+	s := serve(t, evhttp.Options{OnLoop: true}, func(w http.ResponseWriter, r *http.Request) {
+		defer r.Body.Close()
+		fmt.Fprint(w, cancelWaiting(r, func() error {
+			_, err := io.ReadAll(r.Body)
+			return err
+		}))
+	})
+	for _, framing := range []string{"Content-Length: 9", "Transfer-Encoding: chunked"} {
+		c := s.dial().send(post("/", framing) + "5\r\nab")
+		c.want(200, context.Canceled.Error())
+		c.wantEOF()
+	}
+}
+
+func TestWriterIsAlikeInBothVersions(t *testing.T) {
+	notices := make(chan (<-chan bool), 1)
+	overBothVersions(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/wait" {
+			notices <- w.(http.CloseNotifier).CloseNotify() //nolint:staticcheck // frameworks use it
+			w.(http.Flusher).Flush()
+			block(r, r.Context().Done())
+			return
+		}
+		w.Header().Set("Content-Length", "2")
+		_, _ = w.(io.StringWriter).WriteString("ok")
+		w.(http.Flusher).Flush()
+		_, err := io.WriteString(w, "more")
+		wantError(t, err, http.ErrContentLength)
+	}, func(t *testing.T, c *http.Client, url string) {
+		if got := fetch(t, c, "GET", url, nil).text; got != "ok" {
+			t.Errorf("got %q", got)
+		}
+		begin(t, c, url+"/wait").Close()
+		receive(t, receive(t, notices))
+	})
+}
+
 func TestCancelledWriteEndsTheReply(t *testing.T) {
 	testos.NeedSockets(t)
 	cancelled := make(chan error, 1)
