@@ -235,7 +235,7 @@ func (g generator) request() string {
 		g.mostly(8, "", "Expect: 100-continue", "Expect: 100-Continue", "Expect: 100-continue", "Expect: more"),
 		g.mostly(12, "", "Folded: a\r\n b", "Name : v", "no colon", "Ctl: \x01", "Pragma: no-cache", ": v", "A: 1\r\nA: 2"),
 	}
-	body := strings.Repeat("x", pick(g, 0, 1, 5, 5, 100, 100, 5000, pick(g, 9, 9, 9, 100_000, 300_000)))
+	body := strings.Repeat("x", pick(g, 0, 1, 5, 5, 100, 100, 4500, pick(g, 9, 9, 9, 100_000, 300_000)))
 	switch g.IntN(4) {
 	case 0, 1:
 		body = ""
