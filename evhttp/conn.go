@@ -10,28 +10,39 @@ import (
 
 // A conn is all that the server keeps for a connection between requests. A header that is
 // still arriving stays in the stream, so a slow client has no session and no goroutine.
+// Its fields fill 48 bytes, and one more would cost 16.
 type conn struct {
-	*endpoint
 	stream *evloop.Stream
 
-	// The rest is the loop's alone.
-	session    *session // nil between requests
-	prev, next *conn    // in a waitQueue
+	// The rest is the loop's alone, up to last.
+	*attendant
+	prev, next *conn // in a waitQueue
 	since      time.Duration
 	scanned    int32  // how much of the next header has been seen, and found incomplete
 	slot       uint16 // in the server's remoteNames
-	closed     bool
 
-	// A session has these while it is running.
-	last lastRequest
-	late uint16 // replies during a shutdown
+	last lastRequest // a session has it while it is running
+}
+
+// An attendant is who looks after a connection: its endpoint alone between requests, and
+// otherwise a session too. Each of those has one, so a connection points to either.
+type attendant struct {
+	*endpoint
+	session *session
 }
 
 // An endpoint is the server's end of a connection. Those without TLS can share theirs.
 type endpoint struct {
-	srv   *Server
-	local net.Addr
-	tls   *tls.ConnectionState
+	srv     *Server
+	local   net.Addr
+	tls     *tls.ConnectionState
+	between attendant // for its connections that have no session
+}
+
+func newEndpoint(srv *Server, local net.Addr, state *tls.ConnectionState) *endpoint {
+	e := &endpoint{srv: srv, local: local, tls: state}
+	e.between.endpoint = e
+	return e
 }
 
 func (c *conn) onData(p []byte) int {
@@ -65,7 +76,6 @@ func (c *conn) onEnd(rest []byte) {
 }
 
 func (c *conn) onClose(err error) {
-	c.closed = true
 	c.srv.forget(c)
 	if c.session != nil {
 		c.session.streamClosed(err)
@@ -90,8 +100,7 @@ func (c *conn) startSession(input []byte, n int, ended bool) {
 	if c.srv.draining.Load() {
 		c.srv.lastCall = c.srv.elapsed()
 	}
-	c.session = c.srv.takeSession()
-	c.session.start(c, input, n, ended)
+	c.srv.takeSession().start(c, input, n, ended)
 }
 
 func (c *conn) close() {

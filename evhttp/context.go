@@ -13,8 +13,8 @@ import (
 // is made on demand. Under OnLoop it stands for the task's context, so that the loop acts on
 // its end in the same tick.
 type requestContext struct {
-	conn *conn
-	task *evloop.Task
+	endpoint *endpoint
+	task     *evloop.Task
 
 	mu     sync.Mutex
 	ended  bool
@@ -43,9 +43,9 @@ func (c *requestContext) Value(key any) any {
 	case taskKey{}:
 		return c.task
 	case http.ServerContextKey:
-		return c.conn.srv.settings
+		return c.endpoint.srv.settings
 	case http.LocalAddrContextKey:
-		return c.conn.local
+		return c.endpoint.local
 	}
 	return c.basis(false).Value(key) // after Done, package context finds a parent's list of children this way
 }

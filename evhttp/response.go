@@ -54,9 +54,9 @@ type response struct {
 
 func (x *session) newResponse(r *http.Request, head []byte, t *evloop.Task) *response {
 	w := &response{session: x, request: r, length: -1}
-	w.ctx.conn, w.ctx.task = x.conn, t
+	w.ctx.endpoint, w.ctx.task = x.attendant.endpoint, t
 	*r = *r.WithContext(&w.ctx) // in place, since the parser of chunks stores trailers in r
-	r.RemoteAddr, r.TLS = x.remote, x.conn.tls
+	r.RemoteAddr, r.TLS = x.remote, w.ctx.endpoint.tls
 
 	options, expect := first(r.Header, "Connection"), first(r.Header, "Expect")
 	w.keepAlive10 = !r.ProtoAtLeast(1, 1) && hasToken(options, "keep-alive")
@@ -128,7 +128,7 @@ func (w *response) ReadFrom(src io.Reader) (int64, error) {
 	defer copyBuffers.Put(buffer)
 	dst := struct{ io.Writer }{w}
 	var n int64
-	if _, tcp := w.ctx.conn.local.(*net.TCPAddr); tcp && w.ctx.conn.tls == nil {
+	if _, tcp := w.ctx.endpoint.local.(*net.TCPAddr); tcp && w.ctx.endpoint.tls == nil {
 		var err error
 		if !w.committed {
 			n, err = io.CopyBuffer(dst, io.LimitReader(src, enoughToSniff), buffer[:])
@@ -225,7 +225,7 @@ func (w *response) warn(message string, args ...any) {
 	for more && (strings.HasPrefix(frame.Function, "net/http.") || strings.Contains(frame.Function, "/evhttp.(*")) {
 		frame, more = frames.Next()
 	}
-	w.ctx.conn.srv.loop.Logger().Warn(message, append(args, "caller", frame.File+":"+strconv.Itoa(frame.Line))...)
+	w.ctx.endpoint.srv.loop.Logger().Warn(message, append(args, "caller", frame.File+":"+strconv.Itoa(frame.Line))...)
 }
 
 // inform sends an interim reply.

@@ -121,8 +121,8 @@ func (x *session) mustDrain(w *response) bool {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.conn.late++
-	if x.conn.late > maxLateRequests || !w.body.isDone() {
+	late := x.srv.countLate(x.conn)
+	if late > maxLateRequests || !w.body.isDone() {
 		return true
 	}
 	_, followed := x.conn.last.skipGap(x.input)

@@ -82,7 +82,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	notified []*session
-	service  func() // serviceAll, bound once
+	late     map[*conn]int // replies during a shutdown
+	service  func()        // serviceAll, bound once
 }
 
 // NewServer returns a server for the streams of l. A nil handler means
@@ -93,7 +94,7 @@ func NewServer(l *evloop.Loop, h http.Handler, opts *Options) *Server {
 	}
 	srv := &Server{loop: l, handler: h, opts: opts.withDefaults(), epoch: l.Now(), drain: make(chan struct{})}
 	srv.settings = srv.newHTTPServer(h)
-	srv.service = srv.serviceAll
+	srv.service, srv.late = srv.serviceAll, make(map[*conn]int)
 	srv.workers.loop = l
 	srv.idle.init(srv, srv.opts.IdleTimeout)
 	srv.heading.init(srv, srv.opts.ReadHeaderTimeout)
@@ -129,7 +130,7 @@ func (srv *Server) Accept(s *evloop.Stream) {
 	if s.Loop() != srv.loop {
 		panic("evhttp: Accept of another loop's stream; make a server for each loop")
 	}
-	c := &conn{endpoint: srv.endpointOf(s), stream: s, slot: srv.names.nextSlot()}
+	c := &conn{attendant: &srv.endpointOf(s).between, stream: s, slot: srv.names.nextSlot()}
 	if c.tls != nil && c.tls.NegotiatedProtocol == "h2" {
 		srv.acceptHTTP2(s, c.tls)
 		return
@@ -176,10 +177,10 @@ func newIdleTimer(l *evloop.Loop, fn func()) *evloop.Timer {
 func (srv *Server) endpointOf(s *evloop.Stream) *endpoint {
 	local := s.LocalAddr()
 	if state, ok := s.ConnectionState(); ok {
-		return &endpoint{srv, local, new(state)}
+		return newEndpoint(srv, local, new(state))
 	}
 	if tcp, ok := local.(*net.TCPAddr); !ok || srv.plain == nil || srv.plain.local != net.Addr(tcp) {
-		srv.plain = &endpoint{srv: srv, local: local}
+		srv.plain = newEndpoint(srv, local, nil)
 	}
 	return srv.plain
 }
@@ -253,10 +254,24 @@ func (srv *Server) beginDrain() {
 	}
 }
 
+// countLate returns how many replies c has had during a shutdown, with this one. Any
+// goroutine may call it.
+func (srv *Server) countLate(c *conn) int {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	srv.late[c]++
+	return srv.late[c]
+}
+
 // forget is called once for each connection, when it has closed or been taken over.
 func (srv *Server) forget(c *conn) {
 	c.leaveQueue()
 	srv.names.forget(c)
+	if srv.draining.Load() {
+		srv.mu.Lock()
+		delete(srv.late, c)
+		srv.mu.Unlock()
+	}
 	srv.conns--
 	if srv.conns == 0 { // the loop may be closing, and no other callback would say so
 		srv.workers.retire()

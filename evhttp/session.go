@@ -36,9 +36,10 @@ const (
 // it. Each leaves bytes and wishes for the other under mu, so handlers never touch the
 // stream, and the loop never waits for a handler.
 type session struct {
-	srv    *Server
-	conn   *conn
-	remote string // conn's address
+	srv       *Server
+	conn      *conn
+	remote    string    // conn's address
+	attendant attendant // conn's, for as long as the session has it
 
 	// The handler's side has these while the session is running.
 	input    []byte // received and not yet parsed; the end of buffer
@@ -92,6 +93,8 @@ func newSession(srv *Server) *session {
 func (x *session) start(c *conn, input []byte, headSize int, ended bool) {
 	x.mu.Lock()
 	x.conn, x.remote = c, x.srv.names.of(c)
+	x.attendant = attendant{c.endpoint, x}
+	c.attendant = &x.attendant
 	x.buffer = append(x.buffer[:0], input...)
 	x.input, x.headSize = x.buffer, headSize
 	x.state, x.ended = sessionRunning, ended
@@ -280,11 +283,9 @@ func (x *session) setAlarm() {
 // finish returns the connection to the server, or closes it, and unlocks mu.
 func (x *session) finish(now time.Duration) {
 	c, srv := x.conn, x.srv
-	switch {
-	case c.closed:
-	case x.state == sessionClosing || x.err != nil:
+	if x.state == sessionClosing || x.err != nil {
 		c.close()
-	default:
+	} else {
 		srv.idle.push(c, now)
 		x.returnInput()
 	}
@@ -310,7 +311,7 @@ func (x *session) returnInput() {
 
 // release parts the session from its connection.
 func (x *session) release(state sessionState) {
-	x.conn.session = nil
+	x.conn.attendant = &x.attendant.between
 	x.state, x.input, x.paused = state, nil, false
 	if x.alarm != nil {
 		x.alarm.Stop()

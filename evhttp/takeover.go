@@ -52,7 +52,7 @@ func TakeStream(w http.ResponseWriter, fn func(s *evloop.Stream)) error {
 func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	var c net.Conn
 	detached := make(chan error, 1)
-	srv := w.ctx.conn.srv
+	srv := w.ctx.endpoint.srv
 	err := w.takeStream(func(s *evloop.Stream) {
 		if srv.opts.OnLoop {
 			s.SetThrottle(false)
