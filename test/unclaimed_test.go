@@ -1,20 +1,20 @@
 package test_test
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/evloop/evloop"
-	"github.com/evloop/evloop/internal/testos"
 )
 
 var errOnFire = errors.New("on fire")
@@ -88,12 +88,18 @@ func TestOnlyTheTaskErrorThatWaitDropsIsLogged(t *testing.T) {
 }
 
 func TestTaskErrorIsLoggedWhileOtherTasksLiveOn(t *testing.T) {
-	lines := make(logLines, 1)
-	l := newLoop(t, &evloop.Options{Logger: slog.New(slog.NewTextHandler(lines, nil))})
-	l.Async(t.Context(), func(task *evloop.Task) error { return task.Sleep(time.Hour) }, nil)
-	l.Async(t.Context(), func(*evloop.Task) error { return errOnFire }, nil)
-	defer runInBackground(t, l)()
-	wantMention(t, await(t, lines), "on fire")
+	checkLeaks(t)
+	synctest.Test(t, func(t *testing.T) {
+		lines := make(logLines, 1)
+		l, err := evloop.New(&evloop.Options{Logger: slog.New(slog.NewTextHandler(lines, nil))})
+		must(t, err)
+		l.Async(t.Context(), func(task *evloop.Task) error { return task.Sleep(time.Hour) }, nil)
+		l.Async(t.Context(), func(*evloop.Task) error { return errOnFire }, nil)
+		stop := runInBackground(t, l)
+		wantMention(t, await(t, lines), "on fire")
+		stop()
+		must(t, l.Close())
+	})
 }
 
 func TestCancellingATaskEndsItsWaitForAFlush(t *testing.T) {
@@ -146,14 +152,19 @@ func taskAtGate(l *evloop.Loop, g gate) {
 // The cases run side by side, since each takes over 5 s.
 func TestDeadlockWithASuspendedTaskLogsBothStacks(t *testing.T) {
 	checkLeaks(t)
-	testos.NeedProcesses(t)
-	stderr, captured, err := os.Pipe()
+	stderr, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
 	must(t, err)
 	defer stderr.Close()
-	defer captured.Close()
 	defer func(original *os.File) { os.Stderr = original }(os.Stderr)
-	os.Stderr = captured
+	os.Stderr = stderr
+	synctest.Test(t, deadlockThreeLoops)
+	logged, err := os.ReadFile(stderr.Name())
+	must(t, err)
+	wantMention(t, string(logged), "deadlock", "taskAtGate", "sleepInside")
+}
 
+// deadlockThreeLoops leaves the report of the one whose logger is stuck too to standard error.
+func deadlockThreeLoops(t *testing.T) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	deadlock := func(g gate, log io.Writer, contend func(*evloop.Loop, gate)) (breakOpen func()) {
@@ -174,8 +185,5 @@ func TestDeadlockWithASuspendedTaskLogsBothStacks(t *testing.T) {
 
 	wantMention(t, await(t, ofTask), "deadlock", "taskAtGate", "sleepInside")
 	wantMention(t, await(t, ofCallback), "deadlock", "callbackAtGate", "sleepInside")
-	defer time.AfterFunc(patience, func() { captured.Close() }).Stop() // on Windows a pipe has no deadlines
-	line, err := bufio.NewReader(stderr).ReadString('\n')
-	must(t, err)
-	wantMention(t, line, "deadlock", "taskAtGate", "sleepInside")
+	time.Sleep(patience) // of the bubble's time
 }
