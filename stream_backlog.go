@@ -2,6 +2,7 @@ package evloop
 
 import (
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/evloop/evloop/internal/backoff"
@@ -201,6 +202,7 @@ func (s *Stream) writeWaiting(p []byte) (written int, err error) {
 	}
 	stop, release := s.loop.interruptible()
 	defer release()
+	undone, progressAt := -1, instant(0)
 	for written < len(p) && err == nil {
 		if room := limit - s.out.Len(); room >= min(len(p)-written, limit/2+1) {
 			var n int
@@ -214,6 +216,14 @@ func (s *Stream) writeWaiting(p []byte) (written int, err error) {
 			s.more.closeCause = errOutputWait
 			return written, errOutputWait
 		default:
+		}
+		// No timer fires meanwhile, so the write timeout is checked here.
+		left, now := len(p)-written+s.out.Len()+s.transport.Outstanding(transport.Unread), s.loop.clock.real()
+		if left != undone {
+			undone, progressAt = left, now
+		} else if t := s.more.timeouts; t != nil && t.write > 0 && now >= progressAt.add(t.write) {
+			s.reset(os.ErrDeadlineExceeded)
+			return written, os.ErrDeadlineExceeded
 		}
 		if w, ok := s.transport.(transport.Waiter); ok {
 			w.AwaitWritable(spell)

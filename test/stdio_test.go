@@ -218,6 +218,18 @@ func TestLoopCloseDoesNotWaitForAStalledReaderOfStdout(t *testing.T) {
 	})
 }
 
+func TestWriteTimeoutEndsAWriteThatWaitsAtTheLimit(t *testing.T) {
+	forStandardKinds(t, false, waitsForFarEnd, func(t *testing.T, _ standardKind, l *evloop.Loop, s *evloop.Stream, far *os.File) {
+		defer time.AfterFunc(patience, func() { far.Close() }).Stop()
+		closed := reportClose(s)
+		s.SetMaxBacklog(64 << 10)
+		s.SetWriteTimeout(20 * time.Millisecond)
+		_, err := s.Write(noise())
+		wantErr(t, err, os.ErrDeadlineExceeded)
+		wantErr(t, closed.wait(t, l), os.ErrDeadlineExceeded)
+	})
+}
+
 func TestStdoutWithoutAReaderFails(t *testing.T) {
 	applies := func(k standardKind) bool { return k.waits && k.ends }
 	forStandardKinds(t, false, applies, func(t *testing.T, _ standardKind, l *evloop.Loop, s *evloop.Stream, far *os.File) {
