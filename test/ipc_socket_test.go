@@ -243,6 +243,26 @@ func TestStreamWithUnconsumedInputOrTLSIsNotSent(t *testing.T) {
 	wantEcho(t, l, s, peer)
 }
 
+// The kernel reports a reset once, so the receiver would see an orderly end.
+func TestStreamThatHasReadAResetIsNotSent(t *testing.T) {
+	l := newLoop(t, nil)
+	a, b := channelPair(t, l)
+	b.OnMessage(func(json.RawMessage) { t.Error("the stream was sent") })
+	s, peer := overTCP(t, l)
+	sent, closed, offers := new(closeReport), reportClose(s), 0
+	s.OnData(func(p []byte) int {
+		if offers++; offers == 1 {
+			resetPeer(t, peer)
+			return 0
+		}
+		a.SendStream(t.Context(), string(p), s, sent.record)
+		return len(p)
+	})
+	put(t, peer, "x")
+	wantErr(t, sent.wait(t, l), syscall.ECONNRESET)
+	wantErr(t, closed.wait(t, l), syscall.ECONNRESET)
+}
+
 func TestGivingUpOnAnOfferedStreamDoesNotHurtThePeersCopy(t *testing.T) {
 	l := newLoop(t, nil)
 	c, other := rawChannel(t, l)

@@ -103,9 +103,9 @@ func (in *Inbox) TakeListener() (net.Listener, error) {
 
 // DropSocket closes the socket of the latest message, unless it was taken.
 func (in *Inbox) DropSocket() {
-	if in.HasSocket() {
-		in.current.socket.Close()
+	if socket := in.current.socket; socket != nil {
 		in.settle(false)
+		socket.Close()
 		in.channel.Dropped()
 	}
 }
