@@ -55,6 +55,7 @@ func (s *Stream) PipeTo(ctx context.Context, dst *Stream, done func(int64, error
 	l.requests.begin(p, site{"PipeTo", funcPC(done)})
 	l.watch(ctx, &p.request)
 	s.more.source, dst.more.sink = p, p
+	s.retakeEnd()
 	switch {
 	case err != nil:
 		p.cancel(err)

@@ -66,7 +66,8 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 	s.loop.checkOwner("Stream.OnEnd")
 	require(fn != nil, "OnEnd", "callback")
 	if !s.closed {
-		held := s.holdsEnd() || s.isEndParked()
+		retaken := s.retakeEnd()
+		held := retaken || s.holdsEnd() || s.isEndParked()
 		s.onEnd = fn
 		s.unparkEnd()
 		if held {
@@ -78,6 +79,7 @@ func (s *Stream) OnEnd(fn func(rest []byte)) {
 // Pause holds back data and the end alike.
 func (s *Stream) Pause() {
 	s.loop.checkOwner("Stream.Pause")
+	s.retakeEnd()
 	s.setPaused(true)
 	if c := s.readingConn(); c != nil {
 		c.restore.paused = true
@@ -110,6 +112,7 @@ func (s *Stream) Unread(p []byte) error {
 	case s.reading == readSuspended:
 		return errors.New("evloop: Unread: a handshake is under way")
 	case s.reading == readEnded:
+		s.retakeEnd()
 		s.reading = readEnding
 	}
 	x, blocks := s.extras(), &s.loop.streams.blocks
@@ -158,6 +161,7 @@ func (s *Stream) setPaused(paused bool) {
 func (s *Stream) setReader(fn func([]byte) int) {
 	if s.more != nil {
 		s.recallInput()
+		s.retakeEnd()
 		s.unparkEnd()
 		s.more.unread = false
 	}
@@ -616,12 +620,12 @@ func (s *Stream) deliverEnd() {
 	case x.conn != nil:
 		x.conn.reading.waiters.wake((*Task).wakeNext)
 	}
-	rest, fn := s.detachInput(), s.onEnd
 	s.reading = readEnded
 	s.updateActive()
-	defer s.loop.streams.blocks.Free(rest)
-	switch {
+	switch fn := s.onEnd; {
 	case fn != nil:
+		rest := s.detachInput()
+		defer s.loop.streams.blocks.Free(rest)
 		defer func() {
 			if s.reading == readEnding { // Unread has put input before it
 				s.putOffEnd(len(rest.Bytes()))
@@ -630,11 +634,22 @@ func (s *Stream) deliverEnd() {
 			}
 		}()
 		s.invoke(funcPC(fn), func() { fn(rest.Bytes()) })
-	case rest != nil:
+	case s.in != nil: // it stays, for retakeEnd
 		s.closeWhenIdle(io.ErrUnexpectedEOF)
 	default:
 		s.closeWhenIdle(nil)
 	}
+}
+
+// retakeEnd undoes an end that no OnEnd has heard of, and that has not closed the stream
+// because a reply is under way. So whoever now asks for the input gets the rest, and the end.
+func (s *Stream) retakeEnd() (retaken bool) {
+	x := s.more
+	if x == nil || !x.closesWhenIdle || s.life != lifeOpen || s.reading != readEnded {
+		return false
+	}
+	x.closesWhenIdle, x.closeCause, s.reading = false, nil, readEnding
+	return true
 }
 
 // putOffEnd parks the end once OnEnd has given it back too often without progress.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"testing"
@@ -387,4 +388,62 @@ func TestEndFollowsAgainForAsLongAsTheRestShrinks(t *testing.T) {
 		must(t, s.Unread(rest[1:]))
 	})
 	beside(t, l, sendsAndEnds(peer, noise()[:50]), receivesAll(peer, noise()[:50]))
+}
+
+func TestReaderThatComesDuringAReplyGetsTheRestAndTheEnd(t *testing.T) {
+	for name, read := range map[string]func(*testing.T, *evloop.Loop, *evloop.Stream){
+		"PipeTo": func(t *testing.T, _ *evloop.Loop, s *evloop.Stream) { s.PipeTo(t.Context(), s, nil) },
+		"OnData": func(_ *testing.T, _ *evloop.Loop, s *evloop.Stream) { echoStream(s) },
+		"OnEnd": func(t *testing.T, _ *evloop.Loop, s *evloop.Stream) {
+			s.OnEnd(func(rest []byte) {
+				put(t, s, rest)
+				s.Close()
+			})
+		},
+		"Pause": func(_ *testing.T, l *evloop.Loop, s *evloop.Stream) {
+			s.Pause()
+			l.AfterFunc(time.Millisecond, func() {
+				echoStream(s)
+				s.Resume()
+			})
+		},
+		"Conn": func(t *testing.T, l *evloop.Loop, s *evloop.Stream) {
+			conn := s.Conn()
+			l.Async(t.Context(), func(*evloop.Task) error {
+				_, err := io.Copy(conn, conn)
+				return errors.Join(err, conn.Close())
+			}, func(err error) { must(t, err) })
+		},
+		"Detach": func(t *testing.T, _ *evloop.Loop, s *evloop.Stream) {
+			s.Detach(t.Context(), func(conn net.Conn, err error) {
+				must(t, err)
+				_, err = io.CopyN(conn, conn, int64(len("rest")))
+				must(t, errors.Join(err, conn.Close()))
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t, nil)
+			s, peer := overTCP(t, l)
+			closed, offers := reportClose(s), 0
+			var reply func(error)
+			reply = func(error) { // a chain of Flush, which lasts until the end has come
+				if offers < 2 {
+					s.Flush(reply)
+				} else {
+					read(t, l, s)
+				}
+			}
+			s.OnData(func([]byte) int {
+				offers++
+				return 0
+			})
+			put(t, peer, "rest")
+			tickUntil(t, l, func() bool { return offers == 1 })
+			s.Flush(reply)
+			must(t, peer.CloseWrite())
+			beside(t, l, receivesAll(peer, "rest"))
+			must(t, closed.wait(t, l))
+		})
+	}
 }
