@@ -38,8 +38,7 @@ const (
 // lateEnd is the state of an end that OnEnd has put off with Unread.
 type lateEnd struct {
 	leastRest int   // that OnEnd has been given
-	repeats   uint8 // since that last fell
-	parked    bool  // it follows again only after progress, or a call from outside the callbacks
+	repeats   uint8 // since that last fell; after too many the end is parked, and does not follow
 }
 
 // OnData starts reading, or replaces the function that gets the input. It is given
@@ -624,11 +623,15 @@ func (s *Stream) deliverEnd() {
 	s.updateActive()
 	switch fn := s.onEnd; {
 	case fn != nil:
+		var earlier *lateEnd
+		if x := s.more; x != nil { // out of reach of the calls that OnEnd makes
+			earlier, x.lateEnd = x.lateEnd, nil
+		}
 		rest := s.detachInput()
 		defer s.loop.streams.blocks.Free(rest)
 		defer func() {
 			if s.reading == readEnding { // Unread has put input before it
-				s.putOffEnd(len(rest.Bytes()))
+				s.putOffEnd(earlier, len(rest.Bytes()))
 			} else {
 				s.endRead()
 			}
@@ -652,28 +655,30 @@ func (s *Stream) retakeEnd() (retaken bool) {
 	return true
 }
 
-// putOffEnd parks the end once OnEnd has given it back too often without progress.
-func (s *Stream) putOffEnd(rest int) {
-	e := s.more.lateEnd
-	if e == nil || rest < e.leastRest {
+// putOffEnd records that OnEnd has given back an end that came with rest bytes.
+func (s *Stream) putOffEnd(earlier *lateEnd, rest int) {
+	if earlier == nil || rest < earlier.leastRest {
 		s.more.lateEnd = &lateEnd{leastRest: rest}
 		return
 	}
-	e.repeats = min(e.repeats+1, maxStaleOffers)
-	e.parked = e.repeats == maxStaleOffers
+	earlier.repeats++
+	s.more.lateEnd = earlier
 }
 
 // isEndParked reports whether OnEnd would only be told again what it keeps giving back.
 func (s *Stream) isEndParked() bool {
 	x := s.more
-	return x != nil && x.lateEnd != nil && x.lateEnd.parked && len(s.in.Bytes()) >= x.lateEnd.leastRest &&
-		s.onEnd != nil && x.readErr == nil
+	return x != nil && x.lateEnd != nil && x.lateEnd.repeats >= maxStaleOffers &&
+		len(s.in.Bytes()) >= x.lateEnd.leastRest && s.onEnd != nil && x.readErr == nil
 }
 
-// unparkEnd gives OnEnd one more call. Calls from OnEnd itself are overruled when it returns.
+// unparkEnd starts the count afresh, unless the call comes from OnData or OnEnd.
 func (s *Stream) unparkEnd() {
 	if x := s.more; x != nil && x.lateEnd != nil && !s.delivering {
-		x.lateEnd.parked = false
+		x.lateEnd = nil
+		if s.reading == readEnded && s.life == lifeOpen { // the end is still owed
+			s.reading = readEnding
+		}
 	}
 }
 

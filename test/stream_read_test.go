@@ -375,6 +375,20 @@ func TestOnEndThatAlwaysFinishesTheLastLineComesToAnEnd(t *testing.T) {
 	wantMention(t, lines[0], "last")
 }
 
+func TestEndThatWasPutOffWithNoInputReachesALaterOnEnd(t *testing.T) {
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	collectInput(s)
+	s.OnEnd(func(rest []byte) { must(t, s.Unread(rest)) })
+	must(t, peer.CloseWrite())
+	run(t, l)
+	s.OnEnd(func(rest []byte) {
+		must(t, s.Unread(rest))
+		s.OnEnd(func([]byte) { s.Close() })
+	})
+	beside(t, l, receivesAll(peer, ""))
+}
+
 func TestEndFollowsAgainForAsLongAsTheRestShrinks(t *testing.T) {
 	l := newLoop(t, nil)
 	s, peer := overTCP(t, l)
