@@ -166,9 +166,11 @@ func (s *Stream) keepLingering() {
 }
 
 // mayCloseLate reports whether s is a server's socket whose place no client is waiting for.
+// A clock that is not the system's would jump past an end that nothing polls for.
 func (s *Stream) mayCloseLate() bool {
 	_, hasDescriptor := s.fd.Number()
-	return hasDescriptor && s.origin != nil && s.origin.listener != nil && !s.origin.listener.isCapped()
+	accepted := s.origin != nil && s.origin.listener != nil
+	return hasDescriptor && accepted && !s.origin.listener.isCapped() && s.loop.clock.isSystem
 }
 
 // discardsAsItArrives reports whether a closing stream is to be polled for input.

@@ -346,3 +346,36 @@ func TestCloseNoticesAResetWhoseErrorWasAlreadyTaken(t *testing.T) {
 	run(t, l)
 	wantErr(t, cause, syscall.ECONNRESET)
 }
+
+func TestVirtualTimeSeesThePeersEndsInACrowdOfCloses(t *testing.T) {
+	testos.NeedSockets(t)
+	l := newLoop(t, &evloop.Options{VirtualTime: true})
+	var streams []*evloop.Stream
+	var peers []peerConn
+	ln, err := l.Listen("tcp", anyLoopbackPort, func(s *evloop.Stream) { streams = append(streams, s) })
+	must(t, err)
+	for range 8 {
+		peers = append(peers, dialPeer(t, ln.Addr()))
+	}
+	tickUntil(t, l, func() bool { return len(streams) == len(peers) })
+	must(t, ln.Close())
+
+	open := len(streams)
+	for i, s := range streams {
+		put(t, s, "bye")
+		must(t, l.RunNoWait())
+		must(t, receives(peers[i], "bye")())
+		must(t, peers[i].Close())
+		awaitInput(t, s)
+		s.OnClose(func(error) { open-- })
+	}
+	for _, s := range streams {
+		must(t, s.Close())
+	}
+	l.AfterFunc(time.Hour, func() {
+		if open > 0 {
+			t.Errorf("the clock jumped past the ends of %d peers", open)
+		}
+	})
+	run(t, l)
+}
