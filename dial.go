@@ -30,9 +30,10 @@ func (l *Loop) dial(ctx context.Context, at site, network, address string, conne
 		failRequest(l, connected, err)
 		return
 	}
+	cutOffs := l.requests.cutOffs
 	finish := func(c transport.Connection, err error) {
 		switch {
-		case !l.isOpen():
+		case !l.isOpen(), err == nil && l.requests.cutOffs != cutOffs: // the job may have missed its cancellation
 			if err == nil {
 				c.Discard(false)
 			}
@@ -116,6 +117,9 @@ func (m *connectMark) reached() (waits Events, done bool) {
 }
 
 func (m *connectMark) cancel(cause error) {
+	if errors.Is(cause, context.DeadlineExceeded) {
+		cause = dialTimeoutError{}
+	}
 	m.stream.reset(&net.OpError{Op: "dial", Net: m.network, Addr: m.stream.RemoteAddr(), Err: cause})
 }
 
@@ -133,6 +137,17 @@ func (m *connectMark) drop(cause error) {
 			}
 		})
 	})
+}
+
+// dialTimeoutError matches both errors that a dial by package net can time out with.
+type dialTimeoutError struct{}
+
+func (dialTimeoutError) Error() string   { return os.ErrDeadlineExceeded.Error() }
+func (dialTimeoutError) Timeout() bool   { return true }
+func (dialTimeoutError) Temporary() bool { return true }
+
+func (dialTimeoutError) Is(target error) bool {
+	return target == os.ErrDeadlineExceeded || target == context.DeadlineExceeded
 }
 
 // handOver gives done the outcome of a dial, inside a callback.

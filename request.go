@@ -64,6 +64,7 @@ type requestSet struct {
 	queue.List[requestOwner] // in the order begun
 	contexts                 cancellation.Watcher
 	timeouts                 queue.List[*timeout]
+	cutOffs                  int // counts the calls of cancelRequests
 }
 
 // WithTimeout is [context.WithTimeout] on the loop's clock, which may be virtual. Once d has
@@ -197,6 +198,7 @@ func (l *Loop) drainSoon() {
 // a cancelled job gives up must not start one that was queued behind it.
 func (l *Loop) cancelRequests(cause error) {
 	s := &l.requests
+	s.cutOffs++
 	for _, owner := range slices.Backward(slices.Collect(s.All())) {
 		if r := owner.asRequest(); r.inFlight() {
 			r.subscription.Stop()

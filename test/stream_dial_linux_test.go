@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // fullListener returns a listener that ignores new clients until its first has been
@@ -37,6 +39,9 @@ func TestDialThatHasToWait(t *testing.T) {
 	if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" || !op.Timeout() || !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("the dial with a deadline got %v", err)
 	}
+	if !testos.Portable { // package net's own error depends on which of its deadlines passes first
+		wantErr(t, err, os.ErrDeadlineExceeded)
+	}
 	acceptPeer(t, opens)
 	must(t, closes.Close())
 	wantErr(t, refused.wait(t, l), syscall.ECONNREFUSED)
@@ -47,4 +52,18 @@ func TestDialThatHasToWait(t *testing.T) {
 
 	must(t, l.Close())
 	wantErr(t, cut.err, evloop.ErrClosed)
+}
+
+func TestShutdownCutsOffADialThatHasJustBegun(t *testing.T) {
+	l := newLoop(t, nil)
+	stays := fullListener(t)
+	// The dial's goroutine must report after the shutdown, which no event can arrange.
+	for range 50 {
+		var cut dialReport
+		l.Shutdown(0)
+		l.Dial(t.Context(), "tcp", stays.Addr().String(), cut.done)
+		wantErr(t, l.Run(t.Context()), os.ErrDeadlineExceeded)
+		run(t, l)
+		wantErr(t, cut.err, evloop.ErrClosed)
+	}
 }
