@@ -38,6 +38,9 @@ func TestStreamThatWasNotBehindTakesAnyReply(t *testing.T) {
 		inCallback(t, l, func() { put(t, s, noise()[size:][:100]) })
 		beside(t, l, receives(peer, noise()[:size+100]))
 
+		s, _ = connect(t, l) // the buffer of a peer that has been reading may have grown to take it all
+		narrow(t, s)
+		s.OnClose(func(error) {})
 		inCallback(t, l, reply)
 		inCallback(t, l, func() {
 			_, err := s.Write(noise()[:limit+1])
