@@ -80,8 +80,10 @@ type source interface {
 // A newcomer is a source whose input is likely to have arrived with it.
 type newcomer interface {
 	source
-	// tryInput is ready(Readable), when there may be nothing to read.
-	tryInput()
+	// readEarly keeps the input that has arrived, if any. It runs no callback.
+	readEarly()
+	// deliverEarly stands for ready(Readable), and reports whether readEarly found anything.
+	deliverEarly() bool
 }
 
 // An arrival is a newcomer that waits for the next poll phase.
@@ -266,28 +268,29 @@ func (l *Loop) fetch() []readiness {
 	return ready
 }
 
-// dispatchWithArrivals is dispatch for what is ready now. The events are fetched first, so
-// that, as with the poller alone, what a callback causes belongs to the next tick.
+// dispatchWithArrivals is dispatch for what is ready now. The order is the poller's: every
+// descriptor is looked at before any callback runs, and the newest have their turn last.
 func (l *Loop) dispatchWithArrivals() (delivered bool) {
-	ready, callbacks := l.fetch(), l.callbacks.count
-	for range l.descriptors.arrivals.Len() {
-		l.tryArrival(l.descriptors.arrivals.Pop())
+	t := &l.descriptors
+	ready, count := l.fetch(), t.arrivals.Len()
+	for a := range t.arrivals.All() {
+		a.readEarly()
 	}
 	l.spinner.End(false) // a new client is no sign that another event is on its way
 	delivered = l.dispatch(ready)
-	return delivered || l.callbacks.count != callbacks
+	for range count {
+		hadInput := l.deliverArrival(t.arrivals.Pop())
+		if hadInput {
+			delivered = true
+			l.counts.events++
+		}
+	}
+	return delivered
 }
 
-func (l *Loop) tryArrival(a arrival) {
-	d := l.descriptors.at(a.fd)
-	if d.source != a.newcomer {
-		return
-	}
+func (l *Loop) deliverArrival(a arrival) (hadInput bool) {
 	defer l.tellPoller(a) // also when a callback's panic leaves the run
-	if d.want&Readable != 0 {
-		l.counts.events++
-		a.tryInput()
-	}
+	return a.deliverEarly()
 }
 
 func (l *Loop) tellPoller(a arrival) {

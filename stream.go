@@ -260,11 +260,9 @@ func (s *Stream) ready(events Events) {
 		s.resumeOutput()
 	}
 	if events&Readable != 0 && !s.closed {
-		s.receive(true)
+		s.receive()
 	}
 }
-
-func (s *Stream) tryInput() { s.receive(false) }
 
 // expectInput is for a new stream whose peer is likely to have spoken first.
 func (s *Stream) expectInput() {

@@ -278,8 +278,8 @@ func (r *redelivery) run(*Loop) {
 	}
 }
 
-// receive handles a readable event, or if not announced a guess that there is input.
-func (s *Stream) receive(announced bool) {
+// receive handles a readable event.
+func (s *Stream) receive() {
 	if s.life == lifeClosing {
 		s.discardInput()
 		return
@@ -288,7 +288,7 @@ func (s *Stream) receive(announced bool) {
 		return // what was kept goes first, or a slow consumer's input would pile up
 	}
 	for reads := 0; s.reading == readOpen && s.wantsInput(); reads++ {
-		more := reads < readsPerEvent && s.readOnce(announced && reads == 0)
+		more := reads < readsPerEvent && s.readOnce(reads == 0)
 		if !more {
 			s.flushNow() // the reply leaves while its buffer is still in the cache
 			return
@@ -345,12 +345,33 @@ func (s *Stream) readAhead() {
 	if s.redelivering {
 		s.noteProgress(Readable)
 	} else if s.reading == readOpen {
-		input, err := s.transport.Read(s.loop.streams.spareBuffer())
-		s.keep(input)
-		if news := s.noteRead(len(input), err); news {
+		news := s.readAndKeep()
+		if news {
 			s.scheduleRedelivery()
 		}
 	}
+}
+
+func (s *Stream) readAndKeep() (news bool) {
+	input, err := s.transport.Read(s.loop.streams.spareBuffer())
+	s.keep(input)
+	return s.noteRead(len(input), err)
+}
+
+func (s *Stream) readEarly() {
+	if s.reading == readOpen && s.wantsInput() && !s.redelivering {
+		s.readAndKeep()
+	}
+}
+
+func (s *Stream) deliverEarly() bool {
+	if s.closed || s.redelivering || s.in == nil && s.reading != readEnding {
+		return false
+	}
+	s.deliver(nil)
+	s.flushNow()
+	s.updateInterest()
+	return true
 }
 
 // drainInput gives fn, now, the input that has already arrived.

@@ -55,6 +55,34 @@ func TestRequestThatCameWithItsConnectionIsReadInTheNextTick(t *testing.T) {
 	tr.want(t, "immediate", "first", "second")
 }
 
+func TestNewConnectionIsReadAfterAnOlderOneAndWithIt(t *testing.T) {
+	testos.NeedNative(t, "the order of the kernel's events")
+	l := newLoop(t, nil)
+	old, oldPeer := overTCP(t, l)
+	var tr trace
+	var accepted *evloop.Stream
+	ln, err := l.Listen("tcp", "127.0.0.1:0", func(s *evloop.Stream) {
+		accepted = s
+		s.OnData(eachLine(tr.add))
+	})
+	must(t, err)
+	peer := dialPeer(t, ln.Addr())
+	old.OnData(eachLine(func(line string) {
+		tr.add(line)
+		l.Immediate(tr.fn("immediate"))
+		put(t, peer, "caused by a callback\n")
+	}))
+	for accepted == nil {
+		must(t, l.RunOnce())
+	}
+	put(t, oldPeer, "old\n")
+	awaitInput(t, old)
+	put(t, peer, "new\n")
+	awaitInput(t, accepted)
+	tickUntil(t, l, func() bool { return len(tr) == 4 })
+	tr.want(t, "old", "new", "immediate", "caused by a callback")
+}
+
 func TestRunOnceSleepsThoughANewClientIsSilent(t *testing.T) {
 	l := newLoop(t, nil)
 	var tr trace
