@@ -29,7 +29,7 @@ type Stream struct {
 	transport transport.Transport
 	fd        transport.FD // at the bottom of the transport, if it has a descriptor to poll
 
-	// Only stream_read.go writes these, and stream_conn.go while it has the input.
+	// Only stream_read.go and stream_input.go write these, and stream_conn.go while it has the input.
 	reading      readState
 	paused       bool
 	throttled    bool // no input while the backlog is above high water

@@ -4,11 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"syscall"
 	"time"
 
-	"github.com/evloop/evloop/internal/buffer"
 	"github.com/evloop/evloop/internal/transport"
 )
 
@@ -26,8 +24,6 @@ const (
 	readSize = 64 << 10
 	// readsPerEvent keeps one busy peer from starving the others.
 	readsPerEvent = 4
-	// readsToEmpty is far more than a socket holds, so it only stops a peer that never ends.
-	readsToEmpty = 256
 
 	// A callback that declines its input may have moved on to another state, so Resume and
 	// OnData offer it again. After maxStaleOffers it is taken to be waiting for more.
@@ -94,38 +90,6 @@ func (s *Stream) Resume() {
 	}
 }
 
-// Unread puts a copy of p in front of the stream's input, for the next OnData, Read of
-// [Stream.Conn], PipeTo, StartTLS or Detach. It gives back what a [bufio.Reader] has read ahead:
-//
-//	ahead, _ := r.Peek(r.Buffered())
-//	err := s.Unread(ahead)
-//
-// If the end has been delivered, it follows again. An OnEnd that keeps giving back as much as
-// it got is soon no longer called, and the input waits for another reader, or for Pause and
-// Resume. Unread fails if the stream is closing or in a handshake.
-func (s *Stream) Unread(p []byte) error {
-	s.loop.checkOwner("Stream.Unread")
-	switch {
-	case s.life != lifeOpen:
-		return s.closedError()
-	case s.reading == readSuspended:
-		return errors.New("evloop: Unread: a handshake is under way")
-	case s.reading == readEnded:
-		s.retakeEnd()
-		s.reading = readEnding
-	}
-	x, blocks := s.extras(), &s.loop.streams.blocks
-	if s.delivering {
-		x.givenBack = blocks.Prepend(x.givenBack, p)
-		return nil
-	}
-	x.staleOffers = 0
-	s.unparkEnd()
-	s.keepInFront(blocks.Prepend(s.detachInput(), p))
-	s.resumeInput()
-	return nil
-}
-
 // SetThrottle sets whether OnData is held back while the stream's own backlog is
 // above high water, which protects a server from a client that never reads. It is on
 // for accepted streams. It is off for the others and for both ends of a pipe, since
@@ -173,41 +137,6 @@ func (s *Stream) takeOverInput(fn func([]byte) int) {
 	s.recallInput()
 	s.paused, s.throttled, s.onEnd = false, false, nil
 	s.setReader(fn)
-}
-
-// readByDefault sets an OnData that stands in until the application shows interest.
-func (s *Stream) readByDefault(fn func([]byte) int) {
-	s.setReader(fn)
-	s.extras().unread = true
-}
-
-// isUnread reports whether the application has shown no interest since readByDefault.
-func (s *Stream) isUnread() bool { return s.extras().unread && s.onEnd == nil && !s.paused }
-
-// holdsEnd reports whether the end must wait with the input before it for a late reader.
-func (s *Stream) holdsEnd() bool { return s.in != nil && s.more != nil && s.isUnread() }
-
-// closeUnread closes a pipe for which no reader has come. What has arrived stays for
-// readKept, and counts as the whole input only if the end has arrived too.
-func (s *Stream) closeUnread() {
-	s.drainInput(func(p []byte) {
-		s.keep(p)
-		s.onData(s.in.Bytes()) // the stand-in consumes nothing, and enforces its limit
-	})
-	s.more.leftover = s.takeInput()
-	switch {
-	case s.closed:
-	case s.reading == readOpen:
-		s.abortAndDiscard(ErrClosed)
-	case s.more.readErr != nil:
-		s.abort(s.more.readErr)
-	case len(s.more.leftover) > 0:
-		s.reading = readEnded
-		s.closeWith(io.ErrUnexpectedEOF)
-	default:
-		s.reading = readEnded
-		s.closeWith(nil)
-	}
 }
 
 // wantsInput reports whether OnData may be called.
@@ -340,54 +269,6 @@ func (s *Stream) endInput(err error) {
 	}
 }
 
-// readAhead keeps the input that has arrived for a delivery from the pending queue.
-func (s *Stream) readAhead() {
-	if s.redelivering {
-		s.noteProgress(Readable)
-	} else if s.reading == readOpen {
-		news := s.readAndKeep()
-		if news {
-			s.scheduleRedelivery()
-		}
-	}
-}
-
-func (s *Stream) readAndKeep() (news bool) {
-	input, err := s.transport.Read(s.loop.streams.spareBuffer())
-	s.keep(input)
-	return s.noteRead(len(input), err)
-}
-
-func (s *Stream) readEarly() {
-	if s.reading == readOpen && s.wantsInput() && !s.redelivering {
-		s.readAndKeep()
-	}
-}
-
-func (s *Stream) deliverEarly() bool {
-	if s.closed || s.redelivering || s.in == nil && s.reading != readEnding {
-		return false
-	}
-	s.deliver(nil)
-	s.flushNow()
-	s.updateInterest()
-	return true
-}
-
-// drainInput gives fn, now, the input that has already arrived.
-func (s *Stream) drainInput(fn func([]byte)) {
-	for reads := 0; reads < readsToEmpty && s.reading == readOpen && !s.closed; reads++ {
-		input, err := transport.ReadArrived(s.transport, s.loop.streams.spareBuffer())
-		news := s.noteRead(len(input), err)
-		if !news {
-			return
-		}
-		if len(input) > 0 {
-			fn(input)
-		}
-	}
-}
-
 // failAfterInput makes cause the stream's fate, once the application has had the input
 // that has arrived. An alert in that input says more, and takes its place.
 func (s *Stream) failAfterInput(cause error) {
@@ -497,132 +378,9 @@ func (s *Stream) offer(input []byte) {
 	returned = true
 }
 
-func (s *Stream) keepGivenBack() {
-	b := s.more.givenBack
-	s.more.givenBack = nil
-	s.keepInFront(s.loop.streams.blocks.Prepend(s.detachInput(), b.Bytes()))
-	s.loop.streams.blocks.Free(b)
-	if s.more.staleOffers < maxStaleOffers {
-		s.scheduleRedelivery()
-	}
-}
-
-// limitInput aborts streams until the kept input is within its limits.
-func (s *Stream) limitInput() {
-	l := s.loop
-	// Input that is merely held back cannot grow: nothing is read until it has been offered.
-	if len(s.in.Bytes()) > l.opts.MaxInput && s.wantsInput() {
-		s.reset(ErrBufferFull)
-	}
-	kept := func(s *Stream) float64 { return float64(len(s.in.Bytes())) }
-	for l.streams.kept > l.opts.MaxLoopInput && !s.closed {
-		if most := l.streamWithMost(s, kept); most.isUnread() {
-			most.abortAndDiscard(ErrBufferFull)
-		} else {
-			most.reset(ErrBufferFull)
-		}
-	}
-}
-
-// keep adds a copy of p to the input that is waiting for OnData.
-func (s *Stream) keep(p []byte) {
-	s.in = s.loop.streams.blocks.Append(s.in, p)
-	s.loop.streams.kept += len(p)
-}
-
-// keepInFront puts b ahead of the kept input.
-func (s *Stream) keepInFront(b *buffer.Block) {
-	later := s.detachInput()
-	s.in = b
-	s.loop.streams.kept += len(b.Bytes())
-	if later != nil {
-		s.keep(later.Bytes())
-		s.loop.streams.blocks.Free(later)
-	}
-}
-
-// detachInput hands over the kept input.
-func (s *Stream) detachInput() *buffer.Block {
-	b := s.in
-	s.in = nil
-	s.loop.streams.kept -= len(b.Bytes())
-	return b
-}
-
-// readKept moves input that is waiting for OnData to p.
-func (s *Stream) readKept(p []byte) int {
-	if x := s.more; x != nil && len(x.leftover) > 0 {
-		n := copy(p, x.leftover)
-		x.leftover = x.leftover[n:]
-		return n
-	}
-	if s.reading == readSuspended {
-		return 0
-	}
-	if x := s.more; x.givenBack != nil {
-		n := copy(p, x.givenBack.Bytes())
-		x.givenBack = s.loop.streams.blocks.Consume(x.givenBack, n)
-		return n
-	}
-	if s.in == nil || s.delivering { // what is being offered comes first
-		return 0
-	}
-	s.more.staleOffers = 0
-	b := s.detachInput()
-	n := copy(p, b.Bytes())
-	s.keepInFront(s.loop.streams.blocks.Consume(b, n))
-	return n
-}
-
 // discardsInput reports whether the stream is closing, with no handshake left that needs the input.
 func (s *Stream) discardsInput() bool {
 	return s.closed || s.life > lifeDetaching && s.reading != readSuspended
-}
-
-func (s *Stream) dropInput() { s.loop.streams.blocks.Free(s.detachInput()) }
-
-// checkHandOver returns why the transport cannot be given to a mark, or nil.
-func (s *Stream) checkHandOver() error {
-	switch {
-	case s.life != lifeOpen || !s.isWritable():
-		return ErrClosed
-	case s.reading == readSuspended:
-		return errors.New("a handshake is under way")
-	case s.more != nil && s.more.source != nil:
-		return errors.New("PipeTo is reading the stream")
-	}
-	return nil
-}
-
-// isDelivering reports whether OnData has yet to say how much it has consumed.
-func (s *Stream) isDelivering() bool { return s.delivering }
-
-// suspendInput keeps input from the application until restoreInput.
-func (s *Stream) suspendInput() { s.reading = readSuspended }
-
-// unsuspendInput goes back to the state before suspendInput.
-func (s *Stream) unsuspendInput(before readState) {
-	if !s.closed {
-		s.reading = before
-		s.resumeInput()
-	}
-}
-
-// takeInput returns a copy of the kept input, and drops that.
-func (s *Stream) takeInput() []byte {
-	defer s.dropInput()
-	return slices.Clone(s.in.Bytes())
-}
-
-// restoreInput goes on over t, from which input and err have been read already.
-func (s *Stream) restoreInput(t transport.Transport, input []byte, err error) {
-	s.transport, s.reading = t, readOpen
-	if s.life == lifeOpen {
-		s.keep(input)
-	}
-	s.noteRead(len(input), err)
-	s.beginWait(Readable)
-	s.scheduleRedelivery() // also with no input, so that none overtakes what is in the pending queue
 }
 
 func (s *Stream) deliverEnd() {
