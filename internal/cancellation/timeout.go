@@ -26,6 +26,7 @@ type Timeout struct {
 	mu       sync.Mutex
 	children queue.List[func()]
 	unrelay  func() bool
+	relayed  sync.Once
 }
 
 // The outcome is settled once, so that Err never changes.
@@ -140,16 +141,19 @@ func (t *Timeout) End() {
 	t.group.cancel(t)
 }
 
+// cancelChildren returns only when they have all been cancelled, even if the relay got there first.
 func (t *Timeout) cancelChildren() {
-	t.mu.Lock()
-	children := slices.Collect(t.children.All())
-	for t.children.Len() > 0 {
-		t.children.Remove(t.children.Front())
-	}
-	t.mu.Unlock()
-	for _, cancel := range children {
-		cancel()
-	}
+	t.relayed.Do(func() {
+		t.mu.Lock()
+		children := slices.Collect(t.children.All())
+		for t.children.Len() > 0 {
+			t.children.Remove(t.children.Front())
+		}
+		t.mu.Unlock()
+		for _, cancel := range children {
+			cancel()
+		}
+	})
 }
 
 func (t *Timeout) subscribers() *group { return &t.group }
