@@ -114,6 +114,7 @@ func (c *taskConn) onData(p []byte) int {
 		return 0
 	}
 	c.filled, c.into = copy(c.into, p), nil
+	c.stream.owed++ // the task may be waiting for its turn behind a flood
 	c.reading.waiters.wake((*Task).wakeNext)
 	return c.filled
 }
@@ -200,10 +201,7 @@ func (c *taskConn) Read(p []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer func() { // also when the task is unwound
-		c.into = nil
-		c.reading.release()
-	}()
+	defer c.finishRead() // also when the task is unwound
 	s := c.stream
 	if len(p) == 0 {
 		return 0, nil
@@ -230,6 +228,15 @@ func (c *taskConn) Read(p []byte) (int, error) {
 		}
 	}
 	return c.filled, nil
+}
+
+func (c *taskConn) finishRead() {
+	if c.filled > 0 {
+		c.stream.owed--
+		c.stream.closeIfIdle()
+	}
+	c.into, c.filled = nil, 0
+	c.reading.release()
 }
 
 func (c *taskConn) Write(p []byte) (written int, err error) {

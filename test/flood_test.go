@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/evloop/evloop"
+	"github.com/evloop/evloop/internal/testos"
 )
 
 // mostInATick is how many posts and completions the manual allows a tick.
@@ -126,4 +127,29 @@ func TestAliveCountsTicksAndGatheredOutput(t *testing.T) {
 		}
 	}
 	s.Abort()
+}
+
+func TestReadThatHasItsInputReturnsBeforeOnCloseInAFlood(t *testing.T) {
+	testos.NeedNative(t, "input that one tick is sure to find")
+	l := newLoop(t, nil)
+	s, peer := overTCP(t, l)
+	var tr trace
+	conn := s.Conn()
+	s.OnClose(func(error) { tr.add("closed") })
+	l.Async(t.Context(), func(*evloop.Task) error {
+		buf := make([]byte, 16)
+		n, err := conn.Read(buf)
+		tr.add(string(buf[:n]))
+		return err
+	}, nil)
+	must(t, l.RunNoWait())
+	for range 5000 {
+		must(t, l.Post(nop))
+	}
+	must(t, conn.SetReadDeadline(time.Time{})) // which wakes the task, behind the posts
+	put(t, peer, "input")
+	awaitInput(t, s)
+	l.Immediate(s.Abort)
+	run(t, l)
+	tr.want(t, "input", "closed")
 }
