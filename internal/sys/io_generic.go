@@ -58,6 +58,11 @@ func Accept(listener int, _ bool) (fd int, peer netip.AddrPort, err error) {
 	if errno := fault.Errno(fault.Accept); errno != 0 {
 		return -1, peer, errno
 	}
+	// Should another process clear the flag after all, accepting from an empty queue would block.
+	waiting, err := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, 0)
+	if err == nil && waiting == 0 {
+		return -1, peer, unix.EAGAIN
+	}
 	KeepNonblocking(listener)
 	// Without accept4, only the lock keeps a child from inheriting the descriptor.
 	syscall.ForkLock.RLock()
