@@ -16,20 +16,21 @@ const (
 // tick is one iteration of the loop, in the order of libuv's uv_run. A phase that has
 // nothing to do is not even called, since the calls would be most of an empty tick.
 func (l *Loop) tick(mode runMode) {
+	beganIdle := mode == runOnce && !l.busy()
 	hadWork := l.beforePoll()
-	maySleep := mode == runDefault || mode == runOnce && !hadWork
+	maySleep := mode == runDefault || beganIdle && !hadWork
 	l.poll(maySleep && !l.busy())
 	l.afterPoll()
 }
 
+// beforePoll reports whether it found completions or cancellations, which may have come a moment ago.
 func (l *Loop) beforePoll() (hadWork bool) {
 	l.countTick()
 	if l.clock.isVirtual {
 		hadWork = l.noticeCancellations()
 	}
-	hadWork = hadWork || l.busy()
 	if l.pending.Waiting() {
-		hadWork = true // also if it came a moment ago
+		hadWork = true
 		l.runPending(passLimit)
 	}
 	l.runHooks(PhaseIdle, &l.idle)
