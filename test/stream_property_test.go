@@ -92,7 +92,7 @@ func (a *talker) act() {
 		_ = s.CloseWrite() // perhaps not for the first time
 	case n == 198:
 		a.deaf = s.Close() == nil || a.deaf
-	case n == 199 && !testos.Wine(): // which shows a reset as an orderly end
+	case n == 199:
 		a.aborted = true
 		s.Abort()
 	}
@@ -153,6 +153,9 @@ func streamPair(t *testing.T, l *evloop.Loop, secure bool) (accepted, dialled *e
 }
 
 func TestRandomConversationsDeliverEveryByteOrAnError(t *testing.T) {
+	if testos.Wine() {
+		t.Skip("under Wine, package net's Write to a small socket buffer sometimes fails with an unexpected EOF")
+	}
 	for _, route := range []struct {
 		name          string
 		secure, piped bool

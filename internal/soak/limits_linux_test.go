@@ -50,8 +50,8 @@ func TestLimits(t *testing.T) {
 	}{
 		{"CloseTimeout", 128, pushCloseTimeout},
 		{"Posts", 128, pushPosts},
-		{"Submit", 512, pushJobs(evloop.Submit[int], true)},
-		{"Compute", 512, pushJobs(evloop.Compute[int], true)},
+		{"Submit", 768, pushJobs(evloop.Submit[int], true)},
+		{"Compute", 768, pushJobs(evloop.Compute[int], true)},
 		{"Go", 4608, pushJobs(evloop.Go[int], false)},
 		{"HighWater", 64, pushHighWater},
 		{"Backlog", 192, pushBacklog},
