@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -63,6 +64,12 @@ func startChromium(t *testing.T) *chromium {
 // call decodes the method's result into result, unless that is nil.
 func (c *chromium) call(session, method string, p params, result any) {
 	c.t.Helper()
+	must(c.t, c.try(session, method, p, result))
+}
+
+// try is call for a method that the browser may refuse.
+func (c *chromium) try(session, method string, p params, result any) error {
+	c.t.Helper()
 	c.lastID++
 	request, err := json.Marshal(struct {
 		ID      int    `json:"id"`
@@ -85,11 +92,11 @@ func (c *chromium) call(session, method string, p params, result any) {
 		case reply.ID != c.lastID: // an event
 			continue
 		case reply.Error != nil:
-			c.t.Fatalf("%s: %s", method, reply.Error)
+			return fmt.Errorf("%s: %s", method, reply.Error)
 		case result != nil:
 			must(c.t, json.Unmarshal(reply.Result, result))
 		}
-		return
+		return nil
 	}
 }
 
@@ -108,21 +115,27 @@ func (c *chromium) open(url string) page {
 // text returns the value of a JavaScript expression, as a string.
 func (p page) text(expression string) string {
 	p.browser.t.Helper()
-	var reply struct{ Result struct{ Value string } }
-	p.browser.call(p.session, "Runtime.evaluate", params{"expression": "String(" + expression + ")"}, &reply)
-	return reply.Result.Value
+	value, err := p.evaluate(expression)
+	must(p.browser.t, err)
+	return value
 }
 
-// await asks until the expression has the value.
+func (p page) evaluate(expression string) (string, error) {
+	var reply struct{ Result struct{ Value string } }
+	err := p.browser.try(p.session, "Runtime.evaluate", params{"expression": "String(" + expression + ")"}, &reply)
+	return reply.Result.Value, err
+}
+
+// await asks until the expression has the value. A page that is loading may refuse to answer.
 func (p page) await(expression, want string) {
 	p.browser.t.Helper()
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		got := p.text(expression)
-		if got == want {
+		got, err := p.evaluate(expression)
+		if err == nil && got == want {
 			return
 		}
 		if time.Since(began) > patience/3 {
-			p.browser.t.Fatalf("%s is %q, want %q", expression, got, want)
+			p.browser.t.Fatalf("%s is %q, want %q; error %v", expression, got, want, err)
 		}
 	}
 }
