@@ -447,8 +447,7 @@ func (n *loan) reached() (waits Events, done bool) {
 
 func (n *loan) run(*Loop) {
 	if s := n.stream; s.more.loan == n && !s.closed {
-		if err := s.more.readErr; err != nil { // the kernel reports it only once
-			s.reset(err)
+		if err := s.resetIfReadFailed(); err != nil {
 			return
 		}
 		s.stopLingering() // the wait is no longer for the stream's peer

@@ -465,8 +465,7 @@ func (s *Stream) stopLingering() {
 // finishDetach releases the stream, and returns its transport as a connection. With
 // ErrAgain, it must be called again once the stream is readable.
 func (s *Stream) finishDetach() (net.Conn, error) {
-	if err := s.extras().readErr; err != nil { // the kernel reports it only once
-		s.reset(err)
+	if err := s.resetIfReadFailed(); err != nil {
 		return nil, err
 	}
 	s.stopWatching() // only a transport without a descriptor makes its caller wait
@@ -480,6 +479,16 @@ func (s *Stream) finishDetach() (net.Conn, error) {
 	conn = transport.Detached(conn, append(s.takeInput(), input...), s.LocalAddr(), s.RemoteAddr())
 	s.finishRelease(nil)
 	return conn, nil
+}
+
+// resetIfReadFailed keeps a socket from passing to an owner who would never hear of its
+// failure, which the kernel reports only once.
+func (s *Stream) resetIfReadFailed() error {
+	err := s.extras().readErr
+	if err != nil {
+		s.reset(err)
+	}
+	return err
 }
 
 func (s *Stream) stopWatching() {
